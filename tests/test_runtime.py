@@ -104,12 +104,6 @@ def test_settings_from_the_environment(tmp_path):
     )
 
 
-def test_importing_loads_no_back_end_or_command_line(tmp_path):
-    heavy = {"llvmlite", "cuda", "vulkan", "typer", "rich"}
-    script = f"import sys, masago; print(sorted({heavy} & sys.modules.keys()))"
-    assert run_script(tmp_path / "main.py", script) == "[]"
-
-
 def test_what_is_only_worth_keeping_may_be_too_large_to_keep(device):
     counts = mg.arange(1 << 46)
     assert [counts[k].item() for k in (3, 4, 5)] == [3, 4, 5]

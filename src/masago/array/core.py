@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from masago import lazy
 from masago.array.types import ArrayType, new_type
 from masago.graph import Node, Shape
 from masago.ir.dtypes import DType, canonical
@@ -272,11 +273,20 @@ from masago.array import (  # noqa: E402
     indexing,
     making,
     operators,
-    parallel,
     reading,
     reductions,
 )  # fmt: skip
-from masago.frontend import ufuncs  # noqa: E402
+from masago.frontend import registry, ufuncs  # noqa: E402
+
+if TYPE_CHECKING:
+    from masago.array import parallel
+else:  # what many programs never call
+    lazy.defer(globals(), "masago.array.parallel")
 
 for _name, _method in (operators.methods() | reductions.METHODS | indexing.METHODS).items():
     setattr(Array, _name, _method)
+
+registry.register_array_type(Array)
+for _module, _names in ((elementwise, "where clip round"), (reductions, "sum prod min max any all mean")):
+    for _name in _names.split():
+        registry.register_alias(getattr(_module, _name), getattr(np, _name))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from masago import frontend
-from masago.array import elementwise, operators, reductions
+from masago.array import operators
 
 
 def _function(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -22,7 +22,3 @@ def _function(ufunc: np.ufunc) -> Callable[..., Any]:
 _BY_UFUNC = {ufunc: _function(ufunc) for ufunc in frontend.ufuncs.SUPPORTED}
 
 UFUNCS = {name: _BY_UFUNC[x] for name, x in vars(np).items() if isinstance(x, np.ufunc) and x in _BY_UFUNC}
-
-for _module, _names in ((elementwise, "where clip round"), (reductions, "sum prod min max any all mean")):
-    for _name in _names.split():
-        frontend.register_alias(getattr(_module, _name), getattr(np, _name))

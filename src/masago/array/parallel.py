@@ -260,5 +260,4 @@ def neighbourhood(ndim: int, distance: int = 1, directions: int | None = None) -
     return tuple(x for x in offsets if directions is None or ndim - x.count(0) <= directions)
 
 
-frontend.register_array_type(Array)
 frontend.register_pure(neighbourhood)

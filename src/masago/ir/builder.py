@@ -12,8 +12,7 @@ import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, Self, TypeVar
-from typing import cast as known_as
+from typing import Any, Self, TypeVar, cast as known_as
 
 from masago.ir.dtypes import BOOL, FLOAT16, DType, Number, holds, is_array_kind
 from masago.ir.nodes import Apply, Assume, Block, If, Instr, Loop

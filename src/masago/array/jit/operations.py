@@ -18,8 +18,7 @@ from masago.array.jit.inputs import Fields, inputs, needs_fixed_shape
 from masago.array.jit.ragged import Ragged
 from masago.array.jit.raising import site_for
 from masago.array.jit.slicing import assign_item, subscript
-from masago.array.jit.staging import contents as copy
-from masago.array.jit.staging import only_element, placed
+from masago.array.jit.staging import contents as copy, only_element, placed
 from masago.array.making import wrap
 from masago.array.parts import from_start
 from masago.array.types import ArrayType, array_type, new_type

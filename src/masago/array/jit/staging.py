@@ -41,8 +41,7 @@ from masago.frontend.values import (
     make_tuple,
 )
 from masago.graph import Call, Excerpt, Node, Operation, Origin, View, input_of
-from masago.graph.routines import Compute, array_kind
-from masago.graph.routines import kind_of as array_kind_of
+from masago.graph.routines import Compute, array_kind, kind_of as array_kind_of
 from masago.ir.dtypes import FLOAT64, INT64, DType, carrier
 
 # The parameters of masago's functions that take values. Any other sets a shape, an axis or a mode.
