@@ -7,7 +7,7 @@ import numpy as np
 
 import masago as mg
 from masago.lowering import lower
-from masago.runtime import evaluation
+from masago.runtime import evaluation, tapes
 from masago.schedule import merging, register_tiles, scratch_tiles
 
 PADS = ("constant", "edge", "wrap", "reflect", "symmetric")
@@ -18,6 +18,7 @@ def forget_plans():
         cached.cache_clear()
     evaluation._structures.clear()
     evaluation._latest.clear()
+    tapes._pauses.clear()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import masago as mg
 from masago.runtime import evaluation
 from masago.runtime.memory import Pool, capacity_for
 from masago.runtime.plans import Plan
+from masago.runtime.tapes import Tape
 from masago.schedule import merging
 
 
@@ -124,6 +125,20 @@ def test_a_loop_is_computed_in_equal_runs_of_whole_steps(runs, loop):
     fields = len(loop(np, 0, start()))
     assert [len(structure.outputs) for structure in runs] == [fields] * 5
     assert runs[1] is runs[2] is runs[3]
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_loop_is_cut_alike_whatever_ran_before(runs, loop):
+    check(loop, 5, start())  # so short that it passes for an expression
+    for _ in range(3):
+        check(loop, 2 * 24 + 5, start())
+    assert runs[1:4] == runs[4:7] == runs[7:]
+
+
+def test_a_long_expression_is_taped_only_once(monkeypatch):
+    check(with_named_temporaries, 6, start((5, 6)))
+    monkeypatch.setattr(Tape, "start", None)
+    check(with_named_temporaries, 6, start((5, 6)))
 
 
 @pytest.mark.parametrize("loop", LOOPS)

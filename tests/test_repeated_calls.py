@@ -54,8 +54,25 @@ def test_pad_and_roll(device):
     agree(program, sample((6, 5)))
     a = mg.ones(3, "f4")
     mg.pad(a, 1)
-    with pytest.raises(TypeError):
-        mg.pad(a, 1.0)
+    mg.pad(a, [(1, 1)])
+    for widths in (1.0, [(1, 1.0)]):
+        with pytest.raises(TypeError):
+            mg.pad(a, widths)
+
+
+def test_graphs_that_differ_only_in_what_they_share(device):
+    def program(xp, a, b):
+        for _ in range(3):
+            twice, stored = a * 2, b * 3
+            if xp is mg:
+                mg.eval(stored)
+            for x, y in ((a * 2, a * 3), (twice, twice), (a * 2, b * 3), (a * 2, stored), (a * 4, b * 5)):
+                result = (x + 1) * (y + 2)
+                yield mg.eval(result) if xp is mg else result
+
+    a, b = sample(5), sample(5, seed=1)
+    for found, expected in zip(program(mg, mg.asarray(a), mg.asarray(b)), program(np, a, b), strict=True):
+        same(found, expected)
 
 
 @pytest.mark.parametrize("mode", ["keep", "fill", "wrap"])

@@ -18,6 +18,7 @@ from masago.graph import Access, Boundary, Map, Node, Shape, Update
 from masago.ir.dtypes import FLOAT64, Number, canonical
 from masago.runtime import settings
 from masago.runtime.bounded import Bounded
+from masago.runtime.settings import in_force
 
 
 def signature_for(arguments: Sequence[Argument], dtype: Any = None, radius: Shape | None = None) -> Signature:
@@ -56,7 +57,7 @@ def as_before(function: Any, arrays: tuple[Any, ...], key: list[Any]) -> Any:
             return None
         key.append(array._type)
         operands.append(array._cell[0])
-    precedent: Precedent | None = settings.active.get()[0].rules.get(tuple(key))
+    precedent: Precedent | None = in_force()[0].rule_for(tuple(key))
     if not precedent:
         return None
     trace, scalars, tables = frontend.trace(function, precedent.signature)

@@ -86,6 +86,8 @@ class Array:
         dtype, type = canonical(dtype), self._type
         if dtype is type.dtype and not copy:
             return self
+        if dtype is not type.dtype and type.shape and (rule := elementwise.known_cast(type, dtype)):
+            return making.build(rule, (self._cell[0],))  # from here, the user's frame is found at once
         result = self if dtype is type.dtype and type.is_whole else elementwise.cast(self, dtype)
         if result is not self and type.shape:
             return result

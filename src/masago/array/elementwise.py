@@ -34,6 +34,7 @@ from masago.ir.dtypes import (
     convert,
 )
 from masago.runtime import settings
+from masago.runtime.settings import in_force
 
 # `a ** 2` and its like compile to a product or a root, as in NumPy.
 _SPECIAL_EXPONENTS = (2, 3, 4, 0.5, -1, 1, 0)
@@ -238,12 +239,16 @@ def cast_operation(x: ArrayType, dtype: DType) -> Operation:
     return Rules(_cast_recipe(dtype), [x]).first.operation
 
 
+def known_cast(x: ArrayType, dtype: DType) -> Rule | None:
+    rules: Rules | None = in_force()[0].rule_for((_cast_recipe(dtype), x))
+    return rules.first if rules else None
+
+
 def cast(x: Any, dtype: DType) -> Array:
     """A new node with the elements of `x` in C order. Without axes, it is a scalar."""
-    recipe = _cast_recipe(dtype)
-    if type(x) is Array and (rules := settings.active.get()[0].rules.get((recipe, x._type))):
-        return build(rules.first, (x._cell[0],))
-    return apply(recipe, x)[0]
+    if type(x) is Array and (rule := known_cast(x._type, dtype)):
+        return build(rule, (x._cell[0],))
+    return apply(_cast_recipe(dtype), x)[0]
 
 
 def promoted(operands: Sequence[OperandType]) -> DType:

@@ -20,13 +20,16 @@ from masago.array.core import Array
 from masago.array.making import Rule, build, wrap
 from masago.array.types import ArrayType, array_type, as_shape, common_shape, new_type
 from masago.graph import Shape, View
-from masago.runtime import settings
+from masago.runtime.bounded import Bounded
+from masago.runtime.settings import in_force
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _BYTE = np.zeros(1, np.uint8)
 _new = object.__new__
+_boxes: Bounded[tuple[Any, ...], ArrayType] = Bounded(1 << 12)  # by the whole, and the bounds of two slices
+_known_box = _boxes.get
 
 
 def _derive(view: View, change: Callable[[NDArray[Any]], NDArray[Any]]) -> View:
@@ -108,12 +111,29 @@ def _quickly(whole: ArrayType, key: Any) -> ArrayType | None:
 
 
 def get_item(a: Array, key: Any) -> Array:
-    if type := _quickly(a._type, key):
+    if type(key) is tuple and len(key) == 2:
+        x, y = key
+        if type(x) is slice and type(y) is slice and x.step is None and y.step is None:
+            # The commonest key of all is looked up with no call. 1.0 would be found as 1.
+            i, j = x.start, x.stop
+            k, m = y.start, y.stop
+            if (
+                (i is None or type(i) is int)
+                and (j is None or type(j) is int)
+                and (k is None or type(k) is int)
+                and (m is None or type(m) is int)
+            ):
+                name = a._type, i, j, k, m
+                part = _new(Array)
+                part._cell = a._cell
+                part._type = _known_box(name) or _boxes.keep(name, select(a._type, key)[0])
+                return part
+    if found := _quickly(a._type, key):
         part = _new(Array)  # `wrap`, without the call
-        part._cell, part._type = a._cell, type
+        part._cell, part._type = a._cell, found
         return part
-    type, is_scalar = select(a._type, key)
-    part = viewed(a, type.view) if type.role == "scalar" else wrap(a._cell, type)
+    found, is_scalar = select(a._type, key)
+    part = viewed(a, found.view) if found.role == "scalar" else wrap(a._cell, found)
     if not is_scalar:
         return part
     scalar = parts.readable(part)
@@ -126,7 +146,7 @@ def set_item(a: Array, key: Any, value: Any) -> None:
     old, given = cell[0], type(value) is Array
     source_moves = given and parts.moves_as_a_source(value._type, value._cell[0])
     if not (source_moves or (target.is_small_part and parts.moves(target, old))):
-        rules = settings.active.get()[0].rules
+        rules = in_force()[0].rules
         alike = target, value._type if given else type(value), old.operation.shape
         known = rules.get(alike) or rules.keep(alike, _Assignment(*alike))
         if known.update and (given or known.low <= value <= known.high) and parts.fuses(old, known.update):

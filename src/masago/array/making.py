@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from sys import _getframe
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -29,7 +31,7 @@ _LIBRARIES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirnam
 _SHRINKS = 8  # a result this many times smaller than an operand is a small result
 
 _new = object.__new__
-_last_user: list[object] = [None]  # the code that made the last node, and is likely to make the next
+last_file: list[object] = [None]  # the file that made the last node, and is likely to make the next
 
 
 class Rule:
@@ -62,31 +64,41 @@ def wrap(cell: list[Node], type: ArrayType) -> Array:
     return array
 
 
-def user_origin() -> Origin:
-    """`build` has these lines too, since a call would cost it too much."""
-    frame = _getframe(1)
-    while frame.f_code.co_filename.startswith(_LIBRARIES) and (outer := frame.f_back):
+@lru_cache(maxsize=256)
+def _is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
+def user_frame(frame: FrameType) -> FrameType:
+    """The innermost frame, from this one outwards, that is not a library's."""
+    while _is_library(frame.f_code.co_filename) and (outer := frame.f_back):
         frame = outer
+    last_file[0] = frame.f_code.co_filename
+    return frame
+
+
+def user_origin() -> Origin:
+    frame = user_frame(_getframe(1))
     return frame.f_code, frame.f_lasti
 
 
 def build(rule: Rule, operands: tuple[Node, ...], numbers: tuple[Number, ...] = ()) -> Array:
-    """A pending array. Every operator comes through here, so each statement counts."""
+    """A pending array. Each statement counts, and `operators` has them too, to save even the call."""
     depth = 0
     for operand in operands:
         if operand.depth > depth:
             depth = operand.depth
     frame = _getframe(2)
     code = frame.f_code
-    if code is not _last_user[0]:
-        while code.co_filename.startswith(_LIBRARIES) and (outer := frame.f_back):
-            frame, code = outer, outer.f_code
-        _last_user[0] = code
+    if code.co_filename is not last_file[0]:
+        frame = user_frame(frame)
+        code = frame.f_code
     node = Node()
     node.operation = rule.operation
     node.operands = operands
     node.numbers = numbers
-    node.origin = code, frame.f_lasti
+    node.code = code
+    node.offset = frame.f_lasti
     node.depth = depth + 1
     node.buffer = None
     node.passed = False
@@ -95,13 +107,13 @@ def build(rule: Rule, operands: tuple[Node, ...], numbers: tuple[Number, ...] = 
     array._cell = [node]
     array._type = rule.type
     if not rule.usual:
-        _attend_to(node, rule)
+        attend_to(node, rule)
     elif depth >= backlog.depth_limit and not staging.get():
         backlog.relieve(node, rule.type.device)
     return array
 
 
-def _attend_to(node: Node, rule: Rule) -> None:
+def attend_to(node: Node, rule: Rule) -> None:
     """An empty array has nothing to compute, and a small result must not keep a large array alive."""
     device = rule.type.device
     if staging.get() and rule.type.size:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import index
+from sys import _getframe
 from typing import Any
 
 import numpy as np
 
 from masago.array import elementwise
 from masago.array.core import Array
-from masago.array.late import Late
-from masago.array.making import build
-from masago.runtime import settings
+from masago.array.late import Late, staging
+from masago.array.making import attend_to, build, last_file, user_frame
+from masago.graph import Node
+from masago.runtime.backlog import backlog
+from masago.runtime.settings import in_force
+
+_new = object.__new__
 
 _OPERANDS = (Array, np.ndarray, np.generic, int, float, complex, list, tuple, range, Late)
 
@@ -35,7 +40,7 @@ def unary(ufunc: np.ufunc) -> Callable[..., Any]:
 
     def function(x: Any, /, *rest: Any, **options: Any) -> Any:
         if type(x) is Array and not (rest or options):
-            rules = settings.active.get()[0].rules.get((recipe, x._type))
+            rules = in_force()[0].rule_for((recipe, x._type))
             if rules:
                 return build(rules.first, (x._cell[0],))
         return elementwise.call_ufunc(ufunc, x, *rest, **options)
@@ -46,30 +51,69 @@ def unary(ufunc: np.ufunc) -> Callable[..., Any]:
 def _binary(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any], Any]:
     """The operator for a ufunc of two operands."""
     recipe = elementwise.recipe_of(ufunc)
-    quick = ufunc.nout == 1 and ufunc is not np.power
 
-    def operator(self: Array, other: Any) -> Any:
-        kind = type(other)
-        if quick and kind is Array and not reflected:
-            rules = settings.active.get()[0].rules.get((recipe, self._type, other._type))
-            if rules:
-                return build(rules.first, (self._cell[0], other._cell[0]))
-        elif quick and (kind is float or kind is int):
-            key = (recipe, kind, self._type) if reflected else (recipe, self._type, kind)
-            rules = settings.active.get()[0].rules.get(key)
-            if rules and rules.low <= other <= rules.high:
-                return build(rules.first, (self._cell[0],), (other,))
-        elif ufunc is np.power and (kind is int or kind is float) and not reflected:
-            rules = settings.active.get()[0].rules.get((elementwise.power_recipe(other), self._type))
-            if rules:
-                return build(rules.first, (self._cell[0],))
-        elif not isinstance(other, _OPERANDS):
+    def in_full(self: Array, other: Any) -> Any:
+        if not isinstance(other, _OPERANDS):
             return NotImplemented
-        elif ufunc is np.multiply and self._type.role == "scalar" and isinstance(other, list | tuple):
+        if ufunc is np.multiply and self._type.role == "scalar" and isinstance(other, list | tuple):
             return other * index(self)  # as a NumPy scalar does, it repeats the sequence
         return elementwise.call_ufunc(ufunc, *((other, self) if reflected else (self, other)))
 
-    return operator
+    def power(self: Array, other: Any) -> Any:
+        if type(other) is int or type(other) is float:
+            rules = in_force()[0].rule_for((elementwise.power_recipe(other), self._type))
+            if rules:
+                return build(rules.first, (self._cell[0],))
+        return in_full(self, other)
+
+    def operator(self: Array, other: Any) -> Any:
+        """Most nodes are made here, so it spells out `build`."""
+        kind, first = type(other), self._cell[0]
+        depth = first.depth
+        if kind is Array and not reflected:
+            rules = in_force()[0].rule_for((recipe, self._type, other._type))
+            if rules is None:
+                return in_full(self, other)
+            node, second = Node(), other._cell[0]
+            node.operands = first, second
+            node.numbers = ()
+            if second.depth > depth:
+                depth = second.depth
+        elif kind is float or kind is int:
+            key = (recipe, kind, self._type) if reflected else (recipe, self._type, kind)
+            rules = in_force()[0].rule_for(key)
+            if rules is None or not rules.low <= other <= rules.high:
+                return in_full(self, other)
+            node = Node()
+            node.operands = (first,)
+            node.numbers = (other,)
+        else:
+            return in_full(self, other)
+        rule = rules.first
+        frame = _getframe(1)
+        code = frame.f_code
+        if code.co_filename is not last_file[0]:
+            frame = user_frame(frame)
+            code = frame.f_code
+        node.operation = rule.operation
+        node.code = code
+        node.offset = frame.f_lasti
+        node.depth = depth + 1
+        node.buffer = None
+        node.passed = False
+        node.siblings = ()
+        array = _new(Array)
+        array._cell = [node]
+        array._type = rule.type
+        if not rule.usual:
+            attend_to(node, rule)
+        elif depth >= backlog.depth_limit and not staging.get():
+            backlog.relieve(node, rule.type.device)
+        return array
+
+    if ufunc is np.power:
+        return in_full if reflected else power
+    return operator if ufunc.nout == 1 else in_full
 
 
 def general(ufunc: np.ufunc) -> Callable[..., Any]:

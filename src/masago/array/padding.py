@@ -18,6 +18,7 @@ from masago.device import Device
 from masago.graph import Access, Boundary, Map, Shape
 from masago.ir.dtypes import INT64, DType
 from masago.runtime import devices, settings
+from masago.runtime.settings import in_force
 
 BOUNDARIES: tuple[Boundary, ...] = get_args(Boundary)
 
@@ -58,8 +59,15 @@ def _key(name: str, array: Any, first: Any, second: Any, fill: Any = 0) -> tuple
     """A loop pads or rolls alike in every step. Arguments go by their text, in which 1.0 is not 1."""
     if type(array) is not Array:
         return None
-    if type(first) is int and type(second) in (int, str) and type(fill) is int:
-        return name, array._type, first, second, fill
+    if type(fill) is int and (type(second) is str or type(second) is int):
+        if type(first) is int:
+            return name, array._type, first, second, fill
+        if type(first) is list or type(first) is tuple:
+            for pair in first:
+                if not (type(pair) is tuple and len(pair) == 2 and type(pair[0]) is type(pair[1]) is int):
+                    break
+            else:
+                return name, array._type, tuple(first), second, fill
     known = type(first) in _LITERALS and type(second) in _LITERALS and type(fill) in _LITERALS
     return (name, array._type, repr((first, second, fill))) if known else None
 
@@ -103,7 +111,7 @@ def _padding(shape: Shape, pad_width: Any, mode: Boundary) -> tuple[list[list[in
 def pad(array: Any, pad_width: Any, mode: Boundary = "constant", *, constant_values: Any = 0) -> Array:
     """The array with more elements before and after on each axis, as `np.pad` gives it."""
     key = _key("pad", array, pad_width, mode, constant_values)
-    if key and (known := settings.active.get()[0].rules.get(key)):
+    if key and (known := in_force()[0].rule_for(key)):
         return build(known[0], (array._cell[0],), known[1])
     a = creation.beside(array, ())
     widths, shape, origin = _padding(a.shape, pad_width, mode)
@@ -120,7 +128,7 @@ def pad(array: Any, pad_width: Any, mode: Boundary = "constant", *, constant_val
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     """The array with its elements moved along axes. Those that leave at one end come in at the other."""
     key = _key("roll", a, shift, axis)
-    if key and (known := settings.active.get()[0].rules.get(key)):
+    if key and (known := in_force()[0].rule_for(key)):
         return build(known[0], (a._cell[0],))
     x = creation.beside(a, ())
     if axis is None:

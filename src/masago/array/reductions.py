@@ -32,7 +32,7 @@ from masago.ir.dtypes import (
     Number,
     canonical,
 )
-from masago.runtime import settings
+from masago.runtime.settings import in_force
 
 
 def reduced_axes(a: Array, axis: Any) -> Shape:
@@ -153,7 +153,7 @@ def _reduce(ufunc: np.ufunc, a: Array, axes: Shape, dtype: DType, initial: Any =
 def _reduction(ufunc: np.ufunc, a: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, initial: Any) -> Any:
     x = a if type(a) is Array else creation.beside(a, ())
     plain = out is None and initial is None and (axis is None or type(axis) is int)
-    rules, key = settings.active.get()[0].rules, (ufunc, "reduce", x._type, axis, dtype, keepdims)
+    rules, key = in_force()[0].rules, (ufunc, "reduce", x._type, axis, dtype, keepdims)
     if plain and (rule := rules.get(key)):
         return build(rule, (x._cell[0],))
     if dtype is None:

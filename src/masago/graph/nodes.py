@@ -21,24 +21,30 @@ class Node:
     __slots__ = (
         "__weakref__",
         "buffer",
+        "code",
         "depth",
         "numbers",
+        "offset",
         "operands",
         "operation",
-        "origin",
         "passed",
         "siblings",
     )
 
-    # Nodes are made in one place, which is too hot to call a constructor.
+    # Nodes are made where it is too hot to call a constructor.
     operation: Operation
     operands: tuple[Node, ...]  # never shared with another node: see `outside_references`
     numbers: tuple[Number, ...]
-    origin: Origin
+    code: CodeType
+    offset: int
     depth: int  # at least the longest path to a node with a buffer
     buffer: Any
     passed: bool  # whether a kernel has computed it without storing it
     siblings: Sequence[ReferenceType[Node]]  # all results of the same call, if it has several
+
+    @property
+    def origin(self) -> Origin:
+        return self.code, self.offset
 
     def store(self, buffer: Any) -> None:
         self.buffer, self.operands, self.depth = buffer, (), 0
@@ -121,11 +127,4 @@ def reference_counts(objects: Sequence[object]) -> list[int]:
 
 def outside_references(nodes: Sequence[Node], place: int) -> int:
     """How many references a node has beside that of the list."""
-    return _references(nodes, place) - _ONLY_INDEXED
-
-
-def _references(objects: Sequence[object], place: int) -> int:
-    return getrefcount(objects[place])
-
-
-_ONLY_INDEXED = _references([object()], 0)
+    return getrefcount(nodes[place]) - ONLY_LISTED

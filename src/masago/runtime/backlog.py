@@ -10,6 +10,7 @@ from __future__ import annotations
 from _thread import get_ident
 from collections import Counter
 from collections.abc import Callable
+from operator import attrgetter
 from weakref import ReferenceType, ref
 
 from masago.device import Device
@@ -26,6 +27,8 @@ _PINNED_BYTES = 256 << 20
 _PINNED_ARRAYS = 4
 _PINNED_SOURCES = 8
 _WATCHED_NODES = 64  # how many new nodes are looked at after memory has grown
+
+_pause = attrgetter("pause")
 
 
 class Backlog:
@@ -81,15 +84,20 @@ class Backlog:
             made.append(ref(node))
             if len(made) >= tape.due:
                 self._cut(tape, device)
-        elif node.depth > (tape := tape or Tape()).pause:
-            tape.start(node, [reference for reference, where, *_ in self._small if where is device])
-            tapes[get_ident(), device], self.depth_limit = tape, 0
+        elif node.depth > (tape.pause if tape else DEEP - 1):
+            self._start(tape, node, device)
         if self._watching or node.depth >= _DEEPEST:
             self._inspect(node, device)
 
+    def _start(self, paused: Tape | None, node: Node, device: Device | None) -> None:
+        tape = paused or Tape(node)
+        if node.depth > tape.pause:
+            tape.start(node, [reference for reference, where, *_ in self._small if where is device])
+        tapes[get_ident(), device] = tape
+        self.set_depth_limit()
+
     def set_depth_limit(self) -> None:
-        pauses = (tape.pause for tape in list(tapes.values()))
-        self.depth_limit = 0 if self._watching else min(pauses, default=DEEP - 1)
+        self.depth_limit = 0 if self._watching else min([*map(_pause, tapes.values())] or [DEEP - 1])
 
     def _cut(self, tape: Tape, device: Device | None) -> None:
         with lock:

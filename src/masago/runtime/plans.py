@@ -19,7 +19,8 @@ from masago.schedule import Lifetimes, Schedule, Stage
 
 
 class Placed(Protocol):
-    origin: Origin
+    @property
+    def origin(self) -> Origin: ...
 
 
 class Plan:

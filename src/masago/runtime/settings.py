@@ -22,11 +22,12 @@ class Choices(NamedTuple):
 class Settings:
     """One object for each set of choices, with what has been worked out under them."""
 
-    __slots__ = ("choices", "rules")
+    __slots__ = ("choices", "rule_for", "rules")
 
     def __init__(self, choices: Choices) -> None:
         self.choices = choices
         self.rules: Bounded[tuple[Any, ...], Any] = Bounded(1 << 14)
+        self.rule_for = self.rules.get  # CPython calls a method of a subclass of dict more slowly
 
 
 _settings_for = cache(Settings)
@@ -47,6 +48,7 @@ _default = [
     )
 ]
 active: ContextVar[list[Settings]] = ContextVar("settings", default=_default)
+in_force = active.get  # `in_force()[0]` is `current()`, for where a call of that costs too much
 
 
 def current() -> Settings:

@@ -1,7 +1,8 @@
 """A tape lists the nodes of a plain Python loop as they are made, so that whole steps can be computed.
 
 It starts at the first deep node, so ordinary expressions pay nothing for it. It sees all of the loop's
-fields, also those that the deep one does not depend on.
+fields, also those that the deep one does not depend on. Where the same code has run before, it starts only
+where it was needed then.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from masago.runtime.periods import MOST_NODES, Verdict, judge
 DEEP = 20
 _FIRST_LOOK = 6  # with the nodes before the tape, enough for the first cut of a loop of one node a step
 _STEPS_SEEN = 4  # after a pause: two before the cut, and two after it
+_DEEPEST_EXPRESSION = 96
 
 _buffer, _operands, _operation = attrgetter("buffer"), attrgetter("operands"), attrgetter("operation")
 # A steady loop shows the same operations each time, and is judged once.
@@ -33,18 +35,37 @@ class Cut(NamedTuple):
     verdict: Verdict
 
 
-class Tape:
-    __slots__ = ("due", "front", "is_steady", "made", "made_for_each_kept", "pause", "results")
+class _Pause(NamedTuple):
+    depth: int
+    due: int = _FIRST_LOOK
+    graph: Hashable = None  # for a long pause, what must lie under the first deep node
 
-    def __init__(self) -> None:
+
+_NO_PAUSE = _Pause(0)
+# By the first deep node: how far an expression or a steady loop went the last time, with no need of a tape.
+_pauses: Bounded[Hashable, _Pause] = Bounded(256)
+
+
+class Tape:
+    __slots__ = (
+        "due", "front", "graph", "is_steady", "made", "made_for_each_kept", "name", "pause", "results",
+    )  # fmt: skip
+
+    def __init__(self, first: Node) -> None:
         self.made: list[ReferenceType[Node]] = []
-        self.due = _FIRST_LOOK  # the length at which to call `cut`
-        self.pause = DEEP - 1  # it lists nothing until a node is deeper than this
+        self.front = ref(first)  # a node that later steps are likely to depend on
         self.is_steady = True  # whether the loop has kept nothing but what its next steps read
+        self.name = first.operation, first.code, first.offset
+        known = _pauses.get(self.name, _NO_PAUSE)
+        self.graph = flatten([first])[1] if known.graph or not known.depth else None
+        if known.graph != self.graph:
+            known = _NO_PAUSE
+        self.pause = known.depth  # it lists nothing until a node is deeper than this
+        self.due = known.due  # the length at which to call `cut`
 
     def start(self, first: Node, results: list[ReferenceType[Node]]) -> None:
         self.made, self.pause = [ref(first)], 0
-        self.front = ref(first)  # a node that later steps are likely to depend on
+        self.front = ref(first)
         self.results = results  # small ones, of the steps before the first node
 
     def cut(self) -> Cut | None:
@@ -88,6 +109,11 @@ class Tape:
             if pause >= DEEP:
                 self.made, self.pause = [], pause
                 self.due = min(ceil(_STEPS_SEEN * period * self.made_for_each_kept), MOST_NODES)
+        # A first node from before the loop might lead to another loop the next time.
+        if self.pause and self.graph and self.name[0] in map(_operation, cut.later):
+            _pauses.keep(self.name, _Pause(self.pause, self.due, self.graph))
+        else:
+            _pauses.keep(self.name, _NO_PAUSE)
 
 
 def _pending(references: Iterable[ReferenceType[Node]]) -> list[Node]:
@@ -118,5 +144,8 @@ def end_tapes(computed: Sequence[Node]) -> None:
         front = tape.front()
         if front is None or front in computed:
             tapes.pop(key, None)
+            if front and tape.name not in _pauses:  # it was never cut
+                depth = max(node.depth for node in computed)
+                _pauses.keep(tape.name, _Pause(depth) if depth <= _DEEPEST_EXPRESSION else _NO_PAUSE)
             for listener in ending_listeners:
                 listener()

@@ -27,7 +27,7 @@ from masago.runtime.routines.tasks import Tasks
 
 def stored(operation: Operation, origin: Origin, buffer: Buffer | None) -> Node:
     node = Node()
-    node.operation, node.origin, node.buffer = operation, origin, buffer
+    node.operation, (node.code, node.offset), node.buffer = operation, origin, buffer
     node.operands = node.numbers = node.siblings = ()
     node.depth, node.passed = 0, False
     if buffer:
