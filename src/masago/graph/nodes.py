@@ -127,4 +127,4 @@ def reference_counts(objects: Sequence[object]) -> list[int]:
 
 def outside_references(nodes: Sequence[Node], place: int) -> int:
     """How many references a node has beside that of the list."""
-    return getrefcount(nodes[place]) - ONLY_LISTED
+    return reference_counts([nodes[place]])[0] - ONLY_LISTED - 1  # it is in two lists now
