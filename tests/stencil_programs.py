@@ -34,6 +34,7 @@ def any_tiling(monkeypatch, seed):
             patch.setattr(tiles, "options", shuffled(tiles.options))
         patch.setattr(merging, "_LEAST_SAVING", 0)
         patch.setattr(register_tiles, "_CODE", 8)  # for the compilers' time
+        patch.setattr(scratch_tiles, "_MOST_CODE", 1500)
         forget_plans()
         try:
             yield

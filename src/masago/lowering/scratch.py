@@ -1,7 +1,7 @@
 """A pipeline on a CPU: a workgroup is one SIMD vector, which passes along each field's bands of rows.
 
 The rows of a band share their loads. They are kept in a scratch buffer that stays in the core's cache, and
-a sweep uses the last few of each field as a ring.
+a sweep keeps the last few of each field in a ring, where a step writes over the rows that it is done with.
 """
 
 from __future__ import annotations
@@ -15,18 +15,20 @@ from typing import NamedTuple
 
 from masago import ir
 from masago.device import Target
-from masago.graph import c_strides
+from masago.graph import Call, Operation, c_strides
 from masago.ir.dtypes import BOOL, INT64, UINT8
 from masago.lowering.byte_lanes import all_bits
 from masago.lowering.draft import Draft, Lowered, thread_index
 from masago.lowering.positions import Place, Positions, grid_of, tile_numbers
 from masago.schedule.blocking import Blocking, round_up
 from masago.schedule.pipelines import Pipeline, Read, Step
-from masago.schedule.scratch_tiles import scratch_margins, scratch_shape
+from masago.schedule.scratch_tiles import Ring, rings, scratch_margins, slot_shape
 from masago.schedule.terms import Box, Field, Result
 
 # Does the work of a vector in each of so many rows, given the first row, and the vectors' first x.
 Visit = Callable[[Positions, Sequence[ir.Value], ir.Value, int], None]
+
+_DIVISIONS = frozenset(("floordiv", "mod", "quot", "rem"))
 
 
 class _Pass(NamedTuple):
@@ -34,14 +36,21 @@ class _Pass(NamedTuple):
     reads: Sequence[Read]
     halo: Box
     visit: Visit
-    # One that loads or stores an array takes a row at a time, which the processor then fetches ahead.
-    # The others take a band, and do no harm in the rest of one that is only partly needed.
+    # One that only copies to or from an array takes a row at a time, which the processor then fetches ahead.
     rows: int = 1
 
 
 def _lower(read: Read, down: int) -> Read:
     *rest, x = read.offsets
     return Read(read.field, (*rest[:-1], *(y + down for y in rest[-1:]), x))
+
+
+def _may_trap(operation: Operation) -> bool:
+    """Whether it could stop the process, if given a number outside the range that was promised."""
+    return isinstance(operation, Call) and (
+        any(access.kind == "table" for access in operation.accesses)
+        or any(isinstance(x, ir.Apply) and x.op in _DIVISIONS for x in operation.function.body.walk())
+    )
 
 
 def lower_in_scratch(pipeline: Pipeline, blocking: Blocking, target: Target) -> Lowered:
@@ -90,20 +99,18 @@ class _Tile:
         ends = zip(self.starts, sizes, pipeline.extents, strict=True)
         self.stops = [_least(start + size, draft.size(extent)) for start, size, extent in ends]
 
-        read = {field for step in pipeline.steps for field, _ in pipeline.reads(step)}
         self.greatest = {
             field: step.formulas.greatest(root)
             for step in pipeline.steps
             for field, root in zip(step.fields, step.formulas.roots, strict=True)
         }
         self.margins = scratch_margins(pipeline, blocking)
-        self.shapes = {field: scratch_shape(pipeline, blocking, field) for field in pipeline.fields}
-        self.kept = {
-            field: ir.Memory(pipeline.graph[field.place].operation.dtype, math.prod(shape))
-            for step_fields in ([[x] for x in pipeline.inputs] + [step.fields for step in pipeline.steps])
-            if read.intersection(step_fields)
-            for field, shape in ((x, self.shapes[x]) for x in step_fields)
-        }
+        self.strides = c_strides(slot_shape(pipeline, blocking))
+        self.rings: dict[Field, Ring] = {}
+        self.kept: dict[Field, ir.Memory] = {}
+        for ring in rings(pipeline, blocking):
+            self.rings |= dict.fromkeys(ring.berths, ring)
+            self.kept |= dict.fromkeys(ring.berths, ir.Memory(ring.dtype, ring.length))
 
     def run(self) -> None:
         if not self.blocking.swept:
@@ -118,12 +125,8 @@ class _Tile:
         for field in pipeline.inputs:
             self._pass(_Pass([field], [], pipeline.halos[field], self._loader(field)), row)
         for step in pipeline.steps:
-            first = step.fields[0]
-            rows = self.blocking.rows if first in self.kept else 1
-            self._pass(
-                _Pass(step.fields, pipeline.reads(step), pipeline.halos[first], self._computer(step), rows),
-                row,
-            )
+            halo, visit = pipeline.halos[step.fields[0]], self._computer(step)
+            self._pass(_Pass(step.fields, pipeline.reads(step), halo, visit, self.blocking.rows), row)
             for field in step.fields:
                 if field in pipeline.outputs and field in self.kept:
                     self._pass(_Pass([field], [], exact, self._storer(field)), row)
@@ -161,7 +164,9 @@ class _Tile:
             _each(start, stop, self.blocking.lanes, lambda x: work.visit(self.outer, (*plane, y), x, 1))
 
         def band(y: ir.Value) -> None:
-            inside: ir.Value = ir.const(True, BOOL)
+            # In the scratch buffer, the rest of a band that is only partly needed does no harm.
+            is_harmless = work.rows == 1 or work.fields[0] in self.kept
+            inside = ir.const(True, BOOL) if is_harmless else (y >= top) & (y + work.rows <= bottom)
             ends = [*((z, z) for z in plane), (y, y + (work.rows - 1))]
             for (least, most), (low, high) in zip(ends, self.inner.bounds, strict=False):
                 inside &= (least >= size(low)) & (most <= size(high))
@@ -174,28 +179,32 @@ class _Tile:
         _each(top if work.rows == 1 else ir.select(top < bottom, first, bottom), bottom, work.rows, band)
 
     def _along(self, work: _Pass, row: Sequence[ir.Value], start: ir.Value, stop: ir.Value) -> None:
-        """The vectors that lie in the interior, and then those at the ends."""
+        """In order, as a pass may overwrite what it has read. Those in the interior have their own loop."""
         lanes, rows, size = self.blocking.lanes, work.rows, self.draft.size
         first, last = self.inner.bounds[-1]
         first, last = round_up(first, lanes), (last + 1) // lanes * lanes
-        self._hoist(work, row, rows)
-        quick_start = quick_stop = start
-        if first < last:
-            quick_start = _greatest(start, size(first))
-            quick_stop = _greatest(_least((stop + (lanes - 1)) & -lanes, size(last)), quick_start)
-            _each(quick_start, quick_stop, lanes, lambda x: work.visit(self.inner, row, x, rows))
-        skipped = quick_stop - quick_start
         low, high = self.pipeline.halo[-1]
         limits = low - lanes, self.pipeline.extents[-1] + high
+        self._hoist(work, row, rows)
 
-        def at_an_end(x: ir.Value) -> None:
-            work.visit(self.ends, row, ir.assume(ir.select(x < quick_start, x, x + skipped), *limits), rows)
+        def at_an_end(x: ir.Value) -> list[ir.Value]:
+            work.visit(self.ends, row, ir.assume(x, *limits), rows)
+            return [x]
 
-        _each(start, stop - skipped, lanes, at_an_end)
+        def inside(x: ir.Value) -> list[ir.Value]:
+            _each(x, _least(stop, size(last)), lanes, lambda x: work.visit(self.inner, row, x, rows))
+            return [size(last - lanes)]
+
+        def stretch(x: ir.Value) -> Sequence[ir.Value]:
+            is_inside = (x >= size(first)) & (x < size(last)) if first < last else ir.const(False, BOOL)
+            (done,) = ir.branch(is_inside, lambda: inside(x), lambda: at_an_end(x))
+            return [done + lanes]
+
+        ir.loop([start], lambda x: x < stop, stretch, rolled=True)
 
     def _hoist(self, work: _Pass, row: Sequence[ir.Value], rows: int) -> None:
         """Worked out here, the rows' places in the scratch buffer stay out of the loop along them."""
-        for read in (*work.reads, *map(self._own, work.fields)):
+        for read in (*work.reads, *(self._own(field) for field in work.fields if field in self.kept)):
             for down in range(rows):
                 self._row_slot(_lower(read, down), row)
 
@@ -212,26 +221,27 @@ class _Tile:
 
     def _row_slot(self, read: Read, row: Sequence[ir.Value]) -> ir.Value:
         """Where in its scratch buffer x = 0 would be, but for offsets on axes that are not swept."""
-        shape, margins = self.shapes[read.field], self.margins
+        ring, margins = self.rings[read.field], self.margins
+        behind, back = ring.berths[read.field]
         places = [
             value - start + margin for value, start, margin in zip(row, self.starts, margins, strict=False)
         ]
         if places:
-            places[0] = (
-                ir.assume(places[0] + read.offsets[0], 0, self.blocking.tile[0] + 2 * margins[0]) % shape[0]
-            )
-        slot = sum(map(operator.mul, places, c_strides(shape)), margins[-1] - self.starts[-1])
-        return ir.assume(slot, -self.pipeline.extents[-1], math.prod(shape))
+            ahead = (self.pipeline.lags[read.field] - behind) % ring.slots
+            most = self.blocking.tile[0] + 2 * margins[0] + ahead
+            places[0] = ir.assume(places[0] + (read.offsets[0] + ahead), 0, most) % ring.slots
+        origin = margins[-1] + [*ring.berths.values()][-1].back - back
+        slot = sum(map(operator.mul, places, (ring.pitch, *self.strides)), origin - self.starts[-1])
+        return ir.assume(slot, -self.pipeline.extents[-1], ring.length)
 
     def _slot(self, read: Read, row: Sequence[ir.Value], x: ir.Value) -> ir.Value:
-        shape, swept = self.shapes[read.field], self.blocking.swept
-        offset = sum(map(operator.mul, read.offsets[swept:], c_strides(shape)[swept:]))
-        return ir.assume(self._row_slot(read, row) + x + offset, 0, math.prod(shape)) + self.lane
+        offset = sum(map(operator.mul, read.offsets[self.blocking.swept :], self.strides))
+        return ir.assume(self._row_slot(read, row) + x + offset, 0, self.rings[read.field].length) + self.lane
 
     def _fetch(self, row: Sequence[ir.Value], x: ir.Value, down: int, read: Read) -> ir.Value:
         memory, slot = self.kept[read.field], self._slot(_lower(read, down), row, x)
         return ir.current().remember(
-            (memory, slot), lambda: ir.add(ir.Load((slot,), (ir.Value(memory.dtype),), memory))[0]
+            (read.field, slot), lambda: ir.add(ir.Load((slot,), (ir.Value(memory.dtype),), memory))[0]
         )
 
     def _keep(self, field: Field, row: Sequence[ir.Value], x: ir.Value, down: int, value: ir.Value) -> None:
@@ -254,14 +264,15 @@ class _Tile:
 
     def _computer(self, step: Step) -> Visit:
         widens = any(isinstance(term, Result) and term.reads for term in step.formulas.terms)
+        trusts = not any(_may_trap(entry.operation) for entry in step.formulas.graph)
 
         def fetch(row: Sequence[ir.Value], x: ir.Value, down: int, read: Read) -> ir.Value:
             # A function's bytes are Python ints, which stay bytes only if their sums are seen to be small.
-            # Scratch that was never written may hold anything, so that is made sure of, and not assumed.
             value, most = self._fetch(row, x, down, read), self.greatest.get(read.field)
-            return (
-                value & all_bits(most) if widens and most and most < 128 and value.dtype is UINT8 else value
-            )
+            if not (widens and most and most < 128 and value.dtype is UINT8):
+                return value
+            # Scratch outside a halo may hold anything, so where that could do harm, the bound is enforced.
+            return ir.assume(value, 0, most) if trusts else value & all_bits(most)
 
         def visit(positions: Positions, row: Sequence[ir.Value], x: ir.Value, rows: int) -> None:
             if positions is self.inner and row:

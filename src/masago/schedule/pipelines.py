@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from masago.graph import Graph, Shape
+from masago.ir.dtypes import DType
 from masago.schedule.halos import Reach, overhangs
 from masago.schedule.shifts import MAX_REACH, SHORT_AXIS, formulas_of
 from masago.schedule.stages import Body, Stage
@@ -83,8 +84,11 @@ class Pipeline:
         terms = formulas.fetches if box is None else (formulas.terms[x] for x in formulas.needed(box))
         return [self.read(step, term) for term in terms if isinstance(term, Fetch)]
 
+    def dtype(self, field: Field) -> DType:
+        return self.graph[field.place].operation.dtype
+
     def itemsize(self, field: Field) -> int:
-        return self.graph[field.place].operation.dtype.itemsize
+        return self.dtype(field).itemsize
 
     @cached_property
     def cost(self) -> int:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 from masago.device import Target
-from masago.graph import Shape
+from masago.graph import Shape, c_strides
+from masago.ir.dtypes import DType
 from masago.schedule.blocking import Blocking, even_share, round_up
 from masago.schedule.costs import kernel_seconds, moving_seconds
 from masago.schedule.pipelines import Pipeline
 from masago.schedule.terms import Field
 
-_MOST_SCRATCH = 480 << 10
-_MOST_CODE = 1500  # in additions; this much takes about a second to compile
+_CORE_CACHE = 480 << 10
+_SPILL = 0.05  # the share by which a scratch buffer is slower in the cache that the cores share
+_MOST_CODE = 3000  # in additions; this much takes about a second to compile
 _PASS_CODE = 12
-_SHARED_LOADS = 0.3  # the share of a lone row's work that a tall band saves
-_MOST_LANES = 64
+_SHARED_LOADS = 0.8  # how much more work a lone row is than one of a very tall band
+_LEAST_BYTES, _MOST_LANES = 32, 64
 _STORE_COST = 1.0
 _UNHIDDEN = 0.7  # loading and storing are passes of their own, which the steps' prefetches hide in part
 _PASS_COST = 120  # of starting a loop along a row, in vector additions
@@ -32,29 +36,96 @@ def scratch_margins(pipeline: Pipeline, blocking: Blocking) -> Shape:
     return (*across, round_up(along, blocking.lanes) + blocking.lanes)
 
 
-def scratch_shape(pipeline: Pipeline, blocking: Blocking, field: Field) -> Shape:
-    """The rows of a field that are at hand, and their extents."""
-    margins = scratch_margins(pipeline, blocking)
-    shape = [extent + 2 * margin for extent, margin in zip(blocking.tile, margins, strict=True)]
-    newest = blocking.rows if len(shape) == 2 else 1
-    return (pipeline.oldest[field] + newest, *shape[1:]) if blocking.swept else tuple(shape)
+def slot_shape(pipeline: Pipeline, blocking: Blocking) -> Shape:
+    """Of what a sweep keeps of a field at each of its positions: a row, or in three dimensions a plane."""
+    sides = zip(blocking.tile, scratch_margins(pipeline, blocking), strict=True)
+    return tuple(extent + 2 * margin for extent, margin in sides)[blocking.swept :]
+
+
+class Berth(NamedTuple):
+    """Where a field is in a ring: how many slots behind the sweep, and how far back within each slot."""
+
+    behind: int
+    back: int
+
+
+class Ring(NamedTuple):
+    """Fields that follow each other round one buffer.
+
+    Each overwrites the rows that the one before it is done with, while they are still in the nearest cache.
+    """
+
+    berths: dict[Field, Berth]
+    dtype: DType
+    slots: int
+    pitch: int  # elements from one slot to the next
+
+    @property
+    def length(self) -> int:
+        return self.slots * self.pitch
+
+
+def rings(pipeline: Pipeline, blocking: Blocking) -> list[Ring]:
+    """For the fields that are kept in the scratch buffer."""
+    shape = slot_shape(pipeline, blocking)
+    strides, units = c_strides(shape), (1, blocking.lanes)[-len(shape) :]
+    newest = blocking.rows if len(blocking.tile) == 2 else 1
+    found = []
+    for line in _successions(pipeline):
+        berths, behind, back = {}, 0, 0
+        for field, reads in line.items():
+            # It stays clear of what later vectors of its own pass will read in the rows that it takes.
+            doomed = [
+                offsets[blocking.swept :] for left, offsets in reads if left < newest or not blocking.swept
+            ]
+            for along, stride, unit in zip(zip(*doomed, strict=True), strides, units, strict=False):
+                back += round_up(max(-min(along), 0), unit) * stride
+            berths[field] = Berth(behind, back)
+            behind += pipeline.oldest[field] * blocking.swept
+        found.append(Ring(berths, pipeline.dtype(field), behind + newest, math.prod(shape) + back))
+    return found
+
+
+@lru_cache(maxsize=8)
+def _successions(pipeline: Pipeline) -> list[dict[Field, list[tuple[int, Shape]]]]:
+    """Lines of fields, each made by the last reader of the one before it, or later.
+
+    With each go its step's reads of that one: how many rows the sweep goes on keeping it, and the offsets.
+    """
+    last_reader = {field: step for step in pipeline.steps for field, _ in pipeline.reads(step)}
+    lines: list[dict[Field, list[tuple[int, Shape]]]] = [{field: []} for field in pipeline.inputs]
+    free: list[Field] = []
+    for step in pipeline.steps:
+        free += [field for field, reader in last_reader.items() if reader is step]
+        for field in step.fields if last_reader.keys() & step.fields else ():
+            alike = [x for x in free if pipeline.dtype(x) is pipeline.dtype(field)]
+            if not alike:
+                lines.append({field: []})
+                continue
+            free.remove(before := alike[-1])
+            next(line for line in lines if before in line)[field] = [
+                (pipeline.oldest[before] - pipeline.age(step, read), read.offsets)
+                for read in pipeline.reads(step)
+                if read.field == before
+            ]
+    return lines
 
 
 def options(pipeline: Pipeline, target: Target) -> Iterator[tuple[float, Blocking]]:
     extents, widest = pipeline.extents, max(map(pipeline.itemsize, pipeline.fields))
-    # Each trip of a loop has several registers' worth, to hide the loop's cost and each operation's latency.
-    lanes = min(target.subgroup * 4 // widest * (4 if len(extents) == 1 else 2), _MOST_LANES)
     code = pipeline.cost + sum(len(step.formulas.terms) + _PASS_CODE for step in pipeline.steps)
     heights = [rows for rows in ((4, 2, 1) if len(extents) == 2 else (1,)) if code * (rows + 1) <= _MOST_CODE]
-    choices = [(32, 64, 128, 256, 512), (8, 16, 32, 64)][: len(extents) - 1]
+    choices = [(32, 64, 128, 256, 512), (8, 16, 32, 64, 128, 256)][: len(extents) - 1]
     for rows, *limits, width in itertools.product(heights, *choices, (256, 512, 1024, 2048, 4096)):
+        # Each trip of a loop has several registers' worth, to hide the loop's cost and each operation's
+        # latency. A tall band has that many already, and more would not stay in the registers.
+        nbytes = target.subgroup * 4 * (4 if len(extents) == 1 else 1 if rows == 4 else 2)
+        lanes = min(max(nbytes, _LEAST_BYTES) // widest, _MOST_LANES)
         tile = (*map(even_share, extents, limits), even_share(extents[-1], width, lanes))
         blocking = Blocking(tile, len(extents) > 1, lanes, rows=rows)
-        sizes = (
-            math.prod(scratch_shape(pipeline, blocking, x)) * pipeline.itemsize(x) for x in pipeline.fields
-        )
-        if sum(sizes) <= _MOST_SCRATCH:
-            yield _seconds(pipeline, blocking, target), blocking
+        sizes = (ring.length * ring.dtype.itemsize for ring in rings(pipeline, blocking))
+        if (scratch := sum(sizes)) <= target.cache_bytes:
+            yield _seconds(pipeline, blocking, target) * (1 + _SPILL * (scratch > _CORE_CACHE)), blocking
 
 
 def _seconds(pipeline: Pipeline, blocking: Blocking, target: Target) -> float:

@@ -27,12 +27,16 @@ class Access:
 
     def __init__(self, out: VectorWriter, memory: ir.Memory, start: Term) -> None:
         self._out = out
-        self._start = start
+        self._memory, self._start = memory, start
         self._element = stored_type(memory.dtype)
         self._vector = self._element.times(out.lanes)
         self._alignment = constant(I32, memory.dtype.itemsize)
         self._can_mask = out.processor.masks_accesses(memory.dtype.itemsize)
         self._can_gather = out.processor.has_mask_registers and memory.dtype.itemsize >= 4
+
+    def onwards(self, index: Term) -> Access:
+        """The part of the array that starts there."""
+        return Access(self._out, self._memory, self._address(index))
 
     def load(self, index: Lanes) -> Term:
         """A scalar if the index is uniform, in which case some lane must be active."""

@@ -79,6 +79,8 @@ def _cast(out: VectorWriter, x: Term, source: DType, dtype: DType) -> Term:
     type = x.type.of(stored_type(dtype).element)
     if dtype is BOOL:
         return out.mask(out.compare(predicate("ne", source), x, zero(x.type)), x.type.bits)
+    if source is BOOL and x.type.bits > 1 and dtype.kind != "f":
+        return out.binary("and", out.resize(x, type.element, signed=True), 1)
     if source is BOOL:
         return out.blend(x, constant(type, 1), zero(type))
     if source is FLOAT16:

@@ -55,7 +55,7 @@ class _Printer:
         self.spreads: Mapping[ir.Value, Spread] = Spreads(kernel)
         self.values: dict[ir.Value, Lanes] = {}
         self.definitions: dict[ir.Value, ir.Apply] = {}
-        self.in_this_loop: set[ir.Value] = set()  # results of operations since the last loop began
+        self.rows: dict[ir.Instr, tuple[Access, list[ir.Value]]] = {}  # with the terms of the index in each
         self.arrays: dict[ir.Memory, Access] = {}
         self.used = _operands(kernel.body)
 
@@ -105,7 +105,8 @@ class _Printer:
                 case ir.Loop():
                     self.divergent_loop(instr)
                 case ir.Store():
-                    self.arrays[instr.memory].store(self.index(instr), self.as_stored(instr.args[1]))
+                    array, index = self.place(instr)
+                    array.store(index, self.as_stored(instr.args[1]))
                 case ir.Prefetch():
                     self.arrays[instr.memory].prefetch(self.scalar(instr.args[0]))
                 case ir.Barrier():
@@ -119,7 +120,6 @@ class _Printer:
         match instr:
             case ir.Apply():
                 self.definitions[instr.results[0]] = instr
-                self.in_this_loop.add(instr.results[0])
                 first = vector = None
                 if spread.stride is not None:
                     first = operate(out, instr, [self.scalar(arg) for arg in instr.args])
@@ -127,8 +127,8 @@ class _Printer:
                     vector = operate(out, instr, [self.vector(arg) for arg in instr.args])
                 return Lanes(first, spread.stride, vector)
             case ir.Load():
-                loaded = self.arrays[instr.memory].load(self.index(instr))
-                return self.from_stored(loaded, instr.memory.dtype)
+                array, index = self.place(instr)
+                return self.from_stored(array.load(index), instr.memory.dtype)
             case ir.ThreadIndex(which="local"):
                 return Lanes(constant(I32, 0), spread.stride, None)
             case ir.ThreadIndex():
@@ -146,17 +146,28 @@ class _Printer:
                 return Lanes.of(self.in_every_lane(instr.args[0]))
         raise AssertionError(f"a kernel cannot hold {type(instr).__name__}")
 
-    def index(self, access: ir.Load | ir.Store) -> Lanes:
-        """Into shared memory, the last sums are redone in 64 bits, which an address can then absorb."""
-        value, lanes = access.args[0], self.lanes(access.args[0])
-        if access.memory.shared_length is None or lanes.stride != 1 or lanes.vector:
-            return lanes
-        terms = []
-        while value in self.in_this_loop and (instr := self.definitions[value]).op == "add":
-            value, term = instr.args
-            terms.append(term)
-        wide = (self.out.resize(self.scalar(term), "i64", signed=True) for term in (value, *terms[::-1]))
-        return Lanes(reduce(partial(self.out.binary, "add"), wide), 1, None)
+    def place(self, instr: ir.Load | ir.Store) -> tuple[Access, Lanes]:
+        """In a row of shared memory, the rest of the index is summed in 64 bits, which an address absorbs."""
+        if instr not in self.rows:
+            return self.arrays[instr.memory], self.lanes(instr.args[0])
+        row, terms = self.rows[instr]
+        wide = (self.out.resize(self.scalar(term), "i64", signed=True) for term in terms)
+        return row, Lanes(reduce(partial(self.out.binary, "add"), wide), 1, None)
+
+    def find_rows(self, loop: ir.Loop) -> None:
+        """Works out before a loop the addresses in shared memory from which its accesses move along."""
+        sums = {x.results[0]: x.args for x in loop.body.instrs if isinstance(x, ir.Apply) and x.op == "add"}
+        found: dict[tuple[ir.Memory, ir.Value], Access] = {}
+        for instr in loop.body.instrs:
+            if isinstance(instr, ir.Load | ir.Store) and instr.memory.shared_length:
+                start, terms = instr.args[0], list[ir.Value]()
+                while start in sums:
+                    start, term = sums[start]
+                    terms.insert(0, term)
+                if terms and start in self.values and self.spreads[instr.args[0]] == Spread(1, False):
+                    if (key := (instr.memory, start)) not in found:
+                        found[key] = self.arrays[instr.memory].onwards(self.scalar(start))
+                    self.rows[instr] = found[key], terms
 
     def as_stored(self, value: ir.Value) -> Lanes:
         """In memory, a bool is a byte."""
@@ -241,7 +252,7 @@ class _Printer:
         self.unpack(self.out.branch(self.scalar(branch.args[0]), then, orelse), branch.results)
 
     def uniform_loop(self, loop: ir.Loop) -> None:
-        self.in_this_loop.clear()
+        self.find_rows(loop)
 
         def test(state: Sequence[Term]) -> Term:
             self.unpack(state, loop.params)
