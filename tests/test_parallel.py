@@ -46,6 +46,28 @@ def test_stencil(device, mode, shape, offsets):
     same(mg.asarray(x).stencil(weigh(offsets), mode=mode, cval=7), weighted_sum(x, offsets, mode, 7))
 
 
+@pytest.mark.parametrize("mode", ["constant", "keep"])
+@pytest.mark.parametrize("width", [512, 459])
+def test_a_stencil_large_enough_for_blocks_of_elements(device, mode, width):
+    x, offsets = sample((90, width), "i4"), mg.neighbourhood(2)
+    same(mg.asarray(x).stencil(weigh(offsets), mode=mode, cval=7), weighted_sum(x, offsets, mode, 7))
+
+
+def test_a_large_stencil_of_bytes(device):
+    x, offsets = sample((2200, 4096), "u1"), ((0, -1), (1, 1))
+    got = mg.asarray(x).stencil(lambda v: weigh(offsets)(v) & 255, mode="wrap", dtype="u1")
+    same(got, weighted_sum(x, offsets, "wrap", 0))
+
+
+def test_a_kept_border_costs_a_gpu_no_loads(vulkan):
+    def loads(mode):
+        u = mg.asarray(np.ones((64, 512), "f4"), device="vulkan:pi")
+        (kernel,) = mg.explain(u.stencil(weigh(mg.neighbourhood(2, 1, 1)), mode=mode)).kernels
+        return kernel.source.count("OpLoad %f32x4")
+
+    assert 0 < loads("keep") <= loads("constant")
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_the_interpreter_agrees_on_stencils(device, mode):
     x, offsets = sample((4, 5), "i4") >> 8, ((0, 2), (-1, 0))

@@ -39,6 +39,7 @@ def const(value: Number, dtype: DType) -> Const:
 class Builder:
     def __init__(self) -> None:
         self.block = Block()
+        self._around: list[Block] = []
         self._scopes: list[dict[Hashable, Any]] = [{}]
         self._definitions: dict[Value, Apply] = {}
 
@@ -75,13 +76,26 @@ class Builder:
     @contextmanager
     def inside(self, block: Block) -> Iterator[Block]:
         """Emits into `block`, which the caller then gives to an `If` or a `Loop`. It may be entered again."""
-        outer, self.block = self.block, block
+        self._around.append(self.block)
+        self.block = block
         self._scopes.append({})
         try:
             yield block
         finally:
             self._scopes.pop()
-            self.block = outer
+            self.block = self._around.pop()
+
+    @contextmanager
+    def ahead(self) -> Iterator[None]:
+        """Emits before the `If` or `Loop` whose block is being made."""
+        block, scope = self.block, self._scopes.pop()
+        self.block = self._around.pop()
+        try:
+            yield
+        finally:
+            self._around.append(self.block)
+            self.block = block
+            self._scopes.append(scope)
 
     def emit(self, op: str, *operands: Operand) -> Value:
         """Applies an operation of the table. Python numbers take the dtype of the other operands."""

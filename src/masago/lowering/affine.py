@@ -177,17 +177,20 @@ class Indexer:
             return atom.value
         return ir.current().remember(atom, lambda: self.bounded(atom.numerator) // self.number(atom.divisor))
 
+    def opposites(self, intervals: Sequence[Interval]) -> Iterator[Interval]:
+        """What lies outside each, where that is an interval too."""
+        for index, low, high in intervals:
+            least, most = self.bounds(index)
+            if low <= least and high < most:
+                yield Interval(index, high + 1, most)
+            elif least < low and most <= high:
+                yield Interval(index, least, low - 1)
+
     def test(self, intervals: Sequence[Interval]) -> ir.Value:
         """Whether all of the intervals hold. In an interior, the likely answer is assumed where it can be."""
         if self._assumed is not None:
-            for index, low, high in intervals:
-                least, most = self.bounds(index)
-                if low <= least or high >= most:  # then the outside is an interval too
-                    outside = (
-                        Interval(index, high + 1, most) if low <= least else Interval(index, least, low - 1)
-                    )
-                    if self._assume_if_likely(outside):
-                        return ir.const(False, BOOL)
+            if any(map(self._assume_if_likely, self.opposites(intervals))):
+                return ir.const(False, BOOL)
             for interval in intervals:
                 self._assume_if_likely(interval)
         result: ir.Value = ir.const(True, BOOL)
@@ -212,31 +215,55 @@ class Indexer:
         self._numerator_bounds.clear()
 
     @contextmanager
+    def before_given(self) -> Iterator[None]:
+        """For code that goes ahead of the innermost `given`."""
+        facts = self._local_facts.pop()
+        self._numerator_bounds.clear()
+        yield
+        self._local_facts.append(facts)
+        self._numerator_bounds.clear()
+
+    def holds_from_start(self, interval: Interval) -> bool:
+        """Whether it is sure to hold, of a value that is known before a thread's work starts."""
+        return self._overhang(interval) == 0 and self._is_positional(interval.value)
+
+    def fails_only_at_edge(self, interval: Interval) -> bool:
+        """Whether it holds in an interior, but for the first or the last column."""
+        is_across = any(atom in self._across for atom, _ in interval.value.terms)
+        return self._overhang(interval) <= (1 if is_across and self._is_likely(interval) else 0)
+
+    def _is_likely(self, interval: Interval) -> bool:
+        least, most = self.bounds(interval.value)
+        low, high = _intersect((least, most), interval[1:])
+        return high - low + 1 >= _INTERIOR_SHARE * (most - least + 1)
+
+    def _overhang(self, interval: Interval) -> int:
+        least, most = self.bounds(interval.value)
+        return max(interval.low - least, most - interval.high, 0)
+
+    @contextmanager
     def interior(self, across: Affine | None) -> Iterator[list[Interval]]:
         """For code that may assume its tests' likely answers. Afterwards the list has what it assumed.
 
-        A test of the coordinate `across` that only one index fails is still made: that is cheaper than
-        sending one thread of a team the long way while the others wait.
+        A test of the coordinate `across` that fails only at the edge is still made: that is cheaper than
+        sending a thread of a team the long way while the others wait.
         """
         self._assumed, self._across = {}, {atom for atom, _ in across.terms} if across else set()
         conditions: list[Interval] = []
         yield conditions
         conditions += [Interval(Affine(terms), *bounds) for terms, bounds in self._assumed.items()]
-        self._assumed = None
+        self._assumed, self._across = None, set()
         self._numerator_bounds.clear()
 
     def _assume_if_likely(self, interval: Interval) -> bool:
-        least, most = self.bounds(interval.value)
-        low, high = _intersect((least, most), interval[1:])
-        if high - low + 1 < _INTERIOR_SHARE * (most - least + 1) or not self._is_positional(interval.value):
+        if not (self._is_likely(interval) and self._is_positional(interval.value)):
             return False
-        if max(low - least, most - high) == 1 and any(
-            atom in self._across for atom, _ in interval.value.terms
-        ):
+        if not self._overhang(interval):
+            return True
+        if self.fails_only_at_edge(interval):
             return False
         assert self._assumed is not None
-        if (low, high) != (least, most):
-            self._record(interval, self._assumed)
+        self._record(interval, self._assumed)
         return True
 
     def _is_positional(self, index: Affine) -> bool:

@@ -27,6 +27,7 @@ class Elements:
         # The results of one call are separate nodes, which all go by the first one's place.
         first: dict[int, int] = {}
         self.call_of = [first.setdefault(entry.call, place) for place, entry in enumerate(graph)]
+        self._usual: set[ir.Block] = set()  # the sides of branches that only threads at an edge do not take
 
     def memory(self, place: int) -> ir.Memory:
         return self.draft.memory(Slot("entry", place), self.graph[place].operation.dtype)
@@ -87,7 +88,7 @@ class Elements:
     def _compute(self, place: int, flat: Affine) -> ir.Value:
         operation = self.graph[place].operation
         if is_input(operation):
-            return self.draft.load(self.memory(place), flat)
+            return self._load(place, flat)
         if isinstance(operation, Update):
             return self._updated(place, operation, flat)
         assert isinstance(operation, Map)
@@ -95,6 +96,15 @@ class Elements:
             ("call", self.call_of[place], flat),
             lambda: self.call(place, flat, [self.at(*source) for source in self.sources(place, flat)]),
         )[operation.output]
+
+    def _load(self, place: int, flat: Affine) -> ir.Value:
+        """Ahead of an edge's test, if that is safe: there it is shared, and overlaps with other loads."""
+        builder = ir.current()
+        if builder.block in self._usual:
+            with builder.ahead(), self.indexer.before_given():
+                if self.indexer.holds_from_start(Interval(flat, 0, self.graph[place].operation.size - 1)):
+                    return self._load(place, flat)
+        return self.draft.load(self.memory(place), flat)
 
     def call(self, place: int, flat: Affine, elements: Sequence[ir.Value]) -> list[ir.Value]:
         """Emits a node's function on given elements, for its index `flat`."""
@@ -112,11 +122,21 @@ class Elements:
         return ir.cast(self.draft.scalar(NodeNumber(place, number_count - later), carrier(dtype)), dtype)
 
     def guarded(self, intervals: Sequence[Interval], inside: Emit, outside: Emit) -> Sequence[ir.Value]:
-        def then() -> Sequence[ir.Value]:
-            with self.indexer.given(intervals):
-                return inside()
+        test = self.indexer.test(intervals)
+        if isinstance(test, ir.Const):
+            return inside() if test.value else outside()
 
-        return ir.branch(self.indexer.test(intervals), then, outside)
+        def side(emit: Emit, facts: Sequence[Interval], is_usual: bool) -> ir.Block:
+            with ir.current().inside(ir.Block()) as block, self.indexer.given(facts):
+                if is_usual:
+                    self._usual.add(block)
+                block.yields = tuple(emit())
+            return block
+
+        but_for_edge = self.indexer.fails_only_at_edge
+        then = side(inside, intervals, all(map(but_for_edge, intervals)))
+        orelse = side(outside, (), any(map(but_for_edge, self.indexer.opposites(intervals))))
+        return ir.current().join(test, then, orelse)
 
     def _updated(self, place: int, update: Update, flat: Affine) -> ir.Value:
         old, new = self.graph[place].operands

@@ -44,6 +44,9 @@ class Walk:
         """With `may_repeat`, visiting a point twice does no harm."""
         # Then a row's last SIMD vector can step back to end with the row, and needs no masks.
         self.steps_back = may_repeat and draft.target.lockstep and tiling.extents[2] >= tiling.lanes
+        # On a GPU so can the last stretch of an unaligned row, if much of it would take the border's path.
+        whole, left = divmod(tiling.extents[2], tiling.stretch)
+        self.flush = may_repeat and tiling.vector == 1 and whole > 0 and left > tiling.lanes
         self.draft, self.indexer, self.tiling = draft, draft.indexer, tiling
         local = thread_index("local", tiling.workgroup)
         self.lane = local % tiling.lanes if tiling.lanes < tiling.workgroup else local
@@ -90,8 +93,8 @@ class Walk:
         z = self.coordinate(self.z, depth)
         lanes, vector, spread = tiling.lanes, tiling.vector, tiling.spread
         start = column * (lanes * spread)
-        if self.steps_back:
-            start = ir.emit("min", start, draft.limit(width - lanes, "last"))
+        if self.steps_back or self.flush:
+            start = ir.emit("min", start, draft.limit(width - tiling.stretch, "last"))
         unit = start + self.lane  # the thread's first vector
 
         def border(step: ir.Value, state: State) -> State:

@@ -23,6 +23,8 @@ _PACKED_ROWS = 8  # the fewest that make packing short rows worth a further pass
 _LONG_ROW = 4096  # beyond it, the part of a row that is left over after whole trips hardly counts
 _GPU_WORKGROUP = 256
 _UNROLLED_COST = 1000  # additions that one trip may grow to
+_AMPLE_BYTES = 1 << 16  # for each core of a GPU: enough to keep it busy with large blocks of them
+_BYTE_BLOCK_REGISTERS = 80  # what such a block takes
 _CPU_GROUP_COST = 1 << 16  # additions in a CPU's workgroup: enough to hide the cost of starting it
 # The error of a float sum grows with the terms that one thread adds in turn.
 _SERIAL_TERMS = 64
@@ -154,6 +156,18 @@ def _fill_workgroup(tiling: Tiling, target: Target, most_teams: int, threads: in
     return replace(tiling, teams=teams, height=room // teams).aligned()
 
 
+def _stencil_block(vector: int, x: int, size: int, traits: Traits, target: Target) -> tuple[int, int]:
+    """A thread's columns and rows. Neighbours either way share reads; in unaligned rows, only those in y."""
+    cost = _UNROLLED_COST
+    if x % vector:
+        vector, rows = min(vector, 4 if x % 8 else 8), 4
+    elif vector > 8 and size > target.cores * _AMPLE_BYTES and target.registers >= _BYTE_BLOCK_REGISTERS:
+        rows, cost = 4, 2 * cost  # bytes take longer to unpack than to fetch, so more of them are shared
+    else:
+        vector, rows = min(vector, 8), 2
+    return vector, min(rows, cost // (traits.cost * vector))
+
+
 def tile_map(shape: Shape, traits: Traits, target: Target) -> Tiling:
     leading, x = _split_last(shape, traits.flat)
     extents = math.prod(leading[:-1]), math.prod(leading[-1:]), x
@@ -169,9 +183,8 @@ def tile_map(shape: Shape, traits: Traits, target: Target) -> Tiling:
     vector = 1 if leading and x % vector and x < _RAGGED_ROW else vector
     rows, aligned = 1, x % vector == 0
     if traits.shifted and leading and vector > 1:
-        # Neighbours in y share as many reads as those in x. In unaligned rows, only they do.
-        vector = min(vector, 8)
-        rows = _power_below(min(2 if aligned else 4, leading[-1], _UNROLLED_COST // (traits.cost * vector)))
+        vector, rows = _stencil_block(vector, x, math.prod(shape), traits, target)
+        rows = _power_below(min(rows, leading[-1]))
     lanes = min(target.subgroup, _power_above(ceil_div(x, vector))) if leading else target.subgroup
     tiling = Tiling(extents, lanes, vector=vector, rows=rows)
     return _fill_workgroup(tiling, target, most_teams=2 if aligned else 1)
