@@ -26,6 +26,7 @@ from masago.ir.dtypes import (
     LIMITS,
     UINT32,
 )
+from masago.lowering.legalise import legalise
 
 ELF = b"\x7fELF"
 every_dtype = pytest.mark.parametrize("dtype", ALL, ids=str)
@@ -157,7 +158,7 @@ def test_nothing_is_negated_in_16_bits(ptx):
         narrowed = ir.cast(-ir.cast(a, INT64), INT16)
         keep(ir.cast(a + b, BOOL), -a < b, abs(a) < b, a * -1 < b, narrowed < b)
 
-    assert not re.search(r"(neg|abs)\.s16", ptx(build(fill)))
+    assert not re.search(r"(neg|abs)\.s16", ptx(legalise(build(fill), cuda.CudaCompiler().target)))
 
 
 @pytest.mark.parametrize(

@@ -252,6 +252,13 @@ def test_every_float16_converts_and_rounds_to_even(run):
     run.check([*cases, ("widened", lambda a: ir.cast(a, FLOAT32), [halves], exact)])
 
 
+def test_float16_rounds_after_each_operation(run):
+    a = np.arange(1 << 16, dtype=UINT16).view(FLOAT16)
+    b, c = sample(a.size, FLOAT16), np.roll(a, 3)
+    formulas = {"product": lambda a, b, c: a * b + c, "signs": lambda a, b, c: abs(a - c) * -b - a}
+    run.check([(name, formula, [a, b, c], formula(a, b, c)) for name, formula in formulas.items()])
+
+
 @every_dtype
 def test_branches_and_loops_carry_values(run, dtype):
     x, y, trips = samples(dtype, 0), samples(dtype, 1), np.arange(256, dtype=INT32) % 5

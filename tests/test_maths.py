@@ -370,7 +370,7 @@ def applications(kernel):
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 def test_only_what_a_small_gpu_can_print_remains(dtype):
     for op in ir.OPS.values():
-        if dtype.kind not in op.kinds or op.name in ("select", "cast", "bitcast", "pack_half", "unpack_half"):
+        if dtype.kind not in op.kinds or op.name in ("select", "cast", "bitcast") or "_hal" in op.name:
             continue
         kernel = legal_without_fma(lambda *values: ir.emit(op.name, *values), [dtype] * op.arity)
         for instr in applications(kernel):

@@ -13,6 +13,7 @@ from masago.runtime.routines.numbers import evaluator
 
 FLOATS = [0.0, -0.0, 1.0, -1.0, 0.3, -1.5, 3.0, -7.0, 200.0, -200.0, np.inf, -np.inf, np.nan]
 LEFT_OUT = {"select", "cast", "bitcast", "pack_half", "unpack_half", "muladd", "rsqrt"}
+LEFT_OUT |= {"add_halves", "sub_halves", "mul_halves"}
 COUNTS = {"quot", "rem", "shl", "shr", "pow"}
 
 

@@ -112,6 +112,16 @@ def test_the_probe_decides_on_division(open_with, monkeypatch, divide, exact):
     assert (("div", np.dtype("f4")) in open_with(Cache()).compiler.target.exact) is exact
 
 
+def fused_halves(pairs):
+    a, b = pairs.T
+    return np.stack([a + b, b.astype("f8") * b + a], 1)
+
+
+def flushed_halves(pairs):
+    a, b = pairs.T
+    return np.stack([np.where(abs(a * b) < np.finfo("f2").tiny, 0 * (a * b), a * b), b * b + a], 1)
+
+
 def truncated_half(bits):
     rounded = (bits[:, 0] & 0xFFFFE000).view("f4").astype("f2")
     return np.stack([rounded.view("u2"), rounded.astype("f4").view("u4")], 1)
@@ -123,6 +133,8 @@ def truncated_half(bits):
         ("sqrt", "f4", lambda x: np.sqrt(x, dtype="f8") * (1 + 2**-40)),
         ("sqrt", "f8", lambda x: 1 / (1 / np.sqrt(x))),
         ("pack_half", "u4", truncated_half),
+        ("add", "f2", fused_halves),
+        ("mul", "f2", flushed_halves),
     ],
 )
 def test_the_probe_tells_loose_operations_from_exact_ones(monkeypatch, op, dtype, loose):

@@ -29,6 +29,7 @@ class Target(NamedTuple):
     # only within a few ulp, for ordinary operands, and denormals may be flushed.
     strict_floats: bool = True
     # What rounds correctly even so: `div` of two variables, `sqrt`, or `pack_half` and its inverse.
+    # A float64 `div` is trusted only for ordinary operands. Any target lists its float16 arithmetic here.
     exact: frozenset[tuple[str, DType]] = frozenset()
     carries_bools: bool = True  # whether a loop's state may include them
     watchdog: bool = False  # whether a workgroup that runs for long may get the device reset

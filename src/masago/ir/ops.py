@@ -38,6 +38,8 @@ def _maths(names: str, arity: int, cost: int) -> list[Op]:
     return [Op(name, arity, "f", cost) for name in names.split()]
 
 
+HALF_ARITHMETIC = ("add", "sub", "mul")
+
 _TABLE = [
     _primitive("add", 2, "iuf", operator.add),
     _primitive("sub", 2, "iuf", operator.sub),
@@ -76,6 +78,7 @@ _TABLE = [
     # Between the bits of a float32 and those of a float16, each in a uint32. Only where a target has them.
     Op("pack_half", 1, "u"),
     Op("unpack_half", 1, "u"),
+    *(Op(f"{name}_halves", 2, "u") for name in HALF_ARITHMETIC),  # on the bits of two float16, side by side
     *_maths("minimum maximum fmin fmax copysign", 2, 2),
     *_maths("nextafter", 2, 10),
     *_maths("rsqrt", 1, 8),  # 1 / sqrt(x). A target without strict floats prints it, to 17 bits or more.

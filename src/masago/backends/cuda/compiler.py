@@ -10,6 +10,8 @@ from masago.backends.cuda.printer import WARP, print_kernel
 from masago.device import Compiler, Target
 from masago.errors import DeviceError
 from masago.ir import Kernel
+from masago.ir.dtypes import FLOAT16
+from masago.ir.ops import HALF_ARITHMETIC
 
 _OPTIONS = (
     "--std=c++17",
@@ -48,6 +50,7 @@ class CudaCompiler(Compiler):
             registers=128,
             launch_seconds=1e-6,
             native=native_operations(int("".join(filter(str.isdigit, architecture)))),
+            exact=frozenset((op, FLOAT16) for op in HALF_ARITHMETIC),
         )
 
     def source(self, kernel: Kernel) -> str:

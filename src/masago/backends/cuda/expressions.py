@@ -26,6 +26,7 @@ from masago.ir.dtypes import (
     UINT64,
     DType,
 )
+from masago.ir.ops import HALF_ARITHMETIC
 
 TYPES = {
     BOOL: "bool",
@@ -41,6 +42,7 @@ TYPES = {
     FLOAT32: "float",
     FLOAT64: "double",
 }
+_HALF = TYPES[FLOAT16]
 
 # What C++ lacks, by the name that expressions call it. A kernel gets only those that it uses.
 HELPERS = {
@@ -49,10 +51,24 @@ HELPERS = {
         ("from_half", "float", "unsigned short a", '"cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a)'),
         ("to_half", "unsigned short", "float a", '"cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(a)'),
         ("low_half", "unsigned short", "unsigned a", '"cvt.u16.u32 %0, %1;" : "=h"(r) : "r"(a)'),
+        *(
+            (
+                f"{op}_half",
+                _HALF,
+                f"{_HALF} a, {_HALF} b",
+                f'"{op}.rn.f16 %0, %1, %2;" : "=h"(r) : "h"(a), "h"(b)',
+            )
+            for op in HALF_ARITHMETIC
+        ),
         ("minimumf", "float", "float a, float b", '"min.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)'),
         ("maximumf", "float", "float a, float b", '"max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)'),
     )
 }
+# A dot product picks a byte in one instruction, and outside the unit that shifts and masks would crowd.
+HELPERS["byte_of"] = (
+    "__device__ inline unsigned char byte_of(unsigned a, unsigned unit) { unsigned r; "
+    'asm("dp4a.u32.u32 %0, %1, %2, 0;" : "=r"(r) : "r"(a), "r"(unit)); __builtin_assume(r < 256); return r; }'
+)
 
 # CUDA documents these as within 4 ulp in both precisions, and its erfc, lgamma and tgamma as worse.
 _LIBDEVICE = (
@@ -66,7 +82,6 @@ _OPERATORS = _ARITHMETIC | {
     "div": "/", "quot": "/", "rem": "%", "and": "&", "or": "|", "xor": "^",
     "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
 }  # fmt: skip
-_WRAPPING = frozenset((*_ARITHMETIC, "neg", "abs"))
 _C_NAMES = {"abs": "fabs", "muladd": "fma"}
 _SUFFIXES = {UINT32: "u", INT64: "ll", UINT64: "ull"}
 _TO_BITS = {FLOAT16: "", FLOAT32: "__float_as_int", FLOAT64: "__double_as_longlong"}
@@ -103,14 +118,15 @@ def expression(instr: Apply, args: Sequence[str]) -> str:
     op, dtype, result = instr.op, instr.args[-1].dtype, instr.results[0].dtype
     if op == "select":
         return "{} ? {} : {}".format(*args)
-    if result in (INT16, UINT16) and (op in _WRAPPING or (op == "cast" and dtype.itemsize > 2)):
+    if result in (INT16, UINT16) and op == "cast" and dtype.itemsize > 2:
         # NVRTC 13.0 makes 32768 of a 16-bit -(-32768). This hides the width, so it negates only whole words.
-        whole = _cast(args[0], dtype, INT32) if op == "cast" else _integer_operation(op, dtype, args)
-        return f"low_half({whole})"
+        return f"low_half({_cast(args[0], dtype, INT32)})"
     if op == "cast":
         return _cast(args[0], dtype, result)
     if op == "bitcast":
         return f"{_TO_BITS[dtype] if dtype.kind == 'f' else _FROM_BITS[result]}({args[0]})"
+    if dtype is FLOAT16:
+        return f"{op}_half({', '.join(args)})"
     if dtype.kind == "f":
         return _float_operation(op, dtype, args)
     return _integer_operation(op, dtype, args)

@@ -159,7 +159,9 @@ class _Printer:
         for place, result in enumerate(results):
             word, slot = divmod(place, per_word)
             element = f"{words}.at[{word}]"
-            if per_word > 1:
+            if per_word == 4:
+                element = f"byte_of({element}, {1 << 8 * slot:#x})"
+            elif per_word > 1:
                 element = f"({_stored(memory.dtype)})({element} >> {slot * memory.dtype.itemsize * 8})"
             self.define(result, element)
 

@@ -12,7 +12,7 @@ from masago.backends.vulkan.installation import LEAST_VERSION, version_of
 from masago.backends.vulkan.profiles import BASIC_DTYPES, MAYBE_EXACT, PI, Profile, intersection
 from masago.device import ALIGNMENT, Target
 from masago.errors import DeviceError
-from masago.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
+from masago.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, DType
 
 SIZE_CONTROL = "VK_EXT_subgroup_size_control"
 _COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
@@ -176,6 +176,7 @@ class _Report:
             dtypes |= {INT64, UINT64}
             if features.shaderFloat64 and self.v12.shaderSignedZeroInfNanPreserveFloat64:
                 dtypes |= {FLOAT64}
+        computed = dtypes | {FLOAT16} if self._computes_halves() else dtypes
         subgroup = self._full_subgroup()
         threads = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
         if subgroup:
@@ -206,7 +207,7 @@ class _Report:
             narrow_storage=bool(self.has11.storageBuffer16BitAccess and self.has12.storageBuffer8BitAccess),
             shuffles=bool(subgroup),
             strict_floats=False,
-            exact=frozenset(entry for entry in MAYBE_EXACT if entry[1] in dtypes),
+            exact=frozenset(entry for entry in MAYBE_EXACT if entry[1] in computed),
             carries_bools=False,
             watchdog=True,
             max_shared_bytes=limits.maxComputeSharedMemorySize,
@@ -217,15 +218,24 @@ class _Report:
             registers=kind.registers,
             launch_seconds=kind.launch_seconds,
         )
-        floats = dtypes & {FLOAT32, FLOAT64}
+        floats = computed & {FLOAT16, FLOAT32, FLOAT64}
         return Profile(
             target,
             rounds_to_even=self._controlled(floats, "RoundingModeRTE", self.v12.roundingModeIndependence),
             keeps_denormals=self._controlled(floats, "DenormPreserve", self.v12.denormBehaviorIndependence),
         )
 
+    def _computes_halves(self) -> bool:
+        """Only where the execution modes of float16 have no bearing on those of the other floats."""
+        v12, apart = self.v12, vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
+        return bool(
+            self.has12.shaderFloat16
+            and v12.shaderSignedZeroInfNanPreserveFloat16
+            and v12.roundingModeIndependence == v12.denormBehaviorIndependence == apart
+        )
+
     def _controlled(self, floats: frozenset[DType], mode: str, independence: int) -> frozenset[DType]:
-        """The floats for which a kernel can ask for an execution mode. No kernel computes in float16."""
+        """The floats for which a kernel can ask for an execution mode."""
         able = frozenset(x for x in floats if getattr(self.v12, f"shader{mode}Float{8 * x.itemsize}"))
         tied = independence == vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
         return frozenset() if tied and able != floats else able

@@ -52,7 +52,7 @@ _CONTROLS = _numbered("None=0 DontUnroll=2")
 # The words that each instruction takes by name. One name may stand for different numbers in two of them.
 _KEYWORDS = {
     "OpCapability": _numbered("""
-        Shader=1 Float64=10 Int64=11 GroupNonUniform=61 GroupNonUniformVote=62
+        Shader=1 Float16=9 Float64=10 Int64=11 GroupNonUniform=61 GroupNonUniformVote=62
         GroupNonUniformShuffleRelative=66 StorageBuffer16BitAccess=4433 StorageBuffer8BitAccess=4448
         DenormPreserve=4464 SignedZeroInfNanPreserve=4466 RoundingModeRTE=4467
     """),

@@ -11,7 +11,7 @@ import vulkan as vk
 from masago.backends.vulkan.adapters import SIZE_CONTROL, Adapter
 from masago.backends.vulkan.api import NULL, chain, check, failure, ffi, lib, new, process, strings
 from masago.errors import DeviceError
-from masago.ir.dtypes import FLOAT64, INT64
+from masago.ir.dtypes import FLOAT16, FLOAT64, INT64
 
 _SLEEP_NANOSECONDS = 50_000_000  # Python sees Ctrl-C only between calls
 _PORTABILITY = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
@@ -142,7 +142,12 @@ def _create_device(adapter: Adapter) -> Any:
     features = [
         new("VkPhysicalDeviceFeatures2", features=wide),
         new("VkPhysicalDeviceVulkan11Features", storageBuffer16BitAccess=narrow),
-        new("VkPhysicalDeviceVulkan12Features", storageBuffer8BitAccess=narrow, timelineSemaphore=True),
+        new(
+            "VkPhysicalDeviceVulkan12Features",
+            storageBuffer8BitAccess=narrow,
+            shaderFloat16=any(dtype is FLOAT16 for _, dtype in target.exact),
+            timelineSemaphore=True,
+        ),
     ]
     wanted = {_PORTABILITY}
     if target.shuffles:

@@ -6,6 +6,7 @@ Each function gives rows of two operands, and rows of NumPy's results for them.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -60,4 +61,20 @@ def _halves(dtype: DType) -> Cases:
     return numbers.view(dtype).repeat(2).reshape(-1, 2), results
 
 
-OF: dict[str, Callable[[DType], Cases]] = {"div": _divisions, "sqrt": _roots, "pack_half": _halves}
+def _half_arithmetic(ufunc: np.ufunc, dtype: DType) -> Cases:
+    """Every float16, with itself and with others near and far. So few digits make ties common."""
+    bits = np.arange(1 << 16, dtype=UINT16)
+    others = (bits, bits ^ 0x8001, bits + 0x2C01, bits * 40503)
+    pairs = np.stack([np.tile(bits, len(others)), np.concatenate(others)], axis=1).view(dtype)
+    a, b = pairs.T
+    return pairs, np.stack([ufunc(a, b), b * b + a], axis=1)
+
+
+OF: dict[str, Callable[[DType], Cases]] = {
+    "div": _divisions,
+    "sqrt": _roots,
+    "pack_half": _halves,
+    "add": partial(_half_arithmetic, np.add),
+    "sub": partial(_half_arithmetic, np.subtract),
+    "mul": partial(_half_arithmetic, np.multiply),
+}

@@ -18,6 +18,7 @@ _CAPABILITIES = {
     "i8": "StorageBuffer8BitAccess",
     "i16": "StorageBuffer16BitAccess",
     "i64": "Int64",
+    "f16": "Float16",
     "f64": "Float64",
 }
 _IN_NAMES = str.maketrans({"-": "n", ".": "_", "+": None})
@@ -74,7 +75,8 @@ class Module:
             return self.declare(f"{element}x{count}", f"OpTypeVector {element} {count}")
         target = self.profile.target
         # A driver may crash on a type that its device lacks.
-        if not (dtype in target.dtypes if held(dtype) is dtype else target.narrow_storage):
+        dtypes = target.dtypes | {computed for _, computed in target.exact}
+        if not (dtype in dtypes if held(dtype) is dtype else target.narrow_storage):
             raise AssertionError(f"{dtype} must be legalised before a kernel is printed for {target.name}")
         if dtype is BOOL:
             return self.declare("%bool", "OpTypeBool")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from masago.backends.vulkan.module import Module, held
 from masago.ir import Apply, Const
-from masago.ir.dtypes import BOOL, FLOAT32, LIMITS, UINT32, DType
+from masago.ir.dtypes import BOOL, FLOAT16, FLOAT32, LIMITS, UINT32, DType
 
 _INTEGER = {
     "add": "OpIAdd", "sub": "OpISub", "mul": "OpIMul", "neg": "OpSNegate", "shl": "OpShiftLeftLogical",
@@ -73,6 +73,8 @@ def apply(module: Module, instr: Apply, args: Sequence[str]) -> str:
             return step("and" if op == "lt" else "or", step("not", args[0]), args[1])
         case "pack_half" | "unpack_half", _:
             return _convert_half(module, op, args[0])
+        case "add_halves" | "sub_halves" | "mul_halves", _:
+            return _on_halves(module, op.removesuffix("_halves"), args)
         case "muladd", _ if not module.profile.target.true_fma:
             return step("add", step("mul", args[0], args[1]), args[2])
     return step(op, *args)
@@ -112,6 +114,14 @@ def _convert_half(module: Module, op: str, bits: str) -> str:
     packed = module.emit("OpExtInst", UINT32, "%glsl", "PackHalf2x16", both)
     module.decorate(packed, "NoContraction")
     return packed
+
+
+def _on_halves(module: Module, op: str, words: Sequence[str]) -> str:
+    pair = module.type(FLOAT16, 2)
+    operands = [module.emit_typed("OpBitcast", pair, word) for word in words]
+    result = module.emit_typed(_INSTRUCTIONS["f"][op], pair, *operands)
+    module.decorate(result, "NoContraction")
+    return module.emit("OpBitcast", UINT32, result)
 
 
 def _same_type(module: Module, a: DType, b: DType) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from masago import ir
 from masago.backends.vulkan import hard_cases
 from masago.device import ALIGNMENT, Device, Launch
-from masago.ir.dtypes import FLOAT32, INT32, DType, sized
+from masago.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT32, DType, sized
 
 _TRIPS = 70_000  # some drivers end every loop after 65,535
 _NEAR_ONE = 1 + 2.0**-12  # its square needs 25 bits
@@ -83,24 +83,38 @@ def _attempt(op: str, a: ir.Value, b: ir.Value) -> list[ir.Value]:
     return [ir.emit(op, *(a, b)[: ir.OPS[op].arity])]
 
 
+def _attempt_on_halves(op: str, both: ir.Value) -> ir.Value:
+    """The second result is a sum of a product, which a driver must not fuse."""
+    a, b = both, both >> 16
+    unfused = ir.emit("add_halves", ir.emit("mul_halves", b, b), a)
+    return ir.emit(f"{op}_halves", a, b) & 0xFFFF | unfused << 16
+
+
+def _case_kernel(op: str, dtype: DType) -> ir.Kernel:
+    """Each thread replaces a pair of operands with their results."""
+    memory = ir.Memory(UINT32 if dtype is FLOAT16 else dtype)
+    with ir.Builder() as builder:
+        group, thread = (ir.add(ir.ThreadIndex((), (ir.Value(INT32),), k))[0] for k in ("x", "local"))
+        pair = group * _WORKGROUP + thread
+        places = [pair] if dtype is FLOAT16 else [pair * 2, pair * 2 + 1]
+        a, *others = (ir.add(ir.Load((at,), (ir.Value(memory.dtype),), memory))[0] for at in places)
+        results = _attempt(op, a, *others) if others else [_attempt_on_halves(op, a)]
+        for at, result in zip(places, results, strict=False):
+            ir.add(ir.Store((at, result), (), memory))
+    return ir.Kernel((memory,), (), _WORKGROUP, builder.finish())
+
+
 def is_exact(device: Device, op: str, dtype: DType) -> bool:
     """Whether the driver's own operation gives NumPy's bits in the hardest cases."""
     with np.errstate(all="ignore"):
         pairs, expected = hard_cases.OF[op](dtype)
-    memory = ir.Memory(dtype)
-    with ir.Builder() as builder:
-        group, thread = (ir.add(ir.ThreadIndex((), (ir.Value(INT32),), k))[0] for k in ("x", "local"))
-        index = (group * _WORKGROUP + thread) * 2
-        a, b = (ir.add(ir.Load((at,), (ir.Value(dtype),), memory))[0] for at in (index, index + 1))
-        for place, result in enumerate(_attempt(op, a, b)):
-            ir.add(ir.Store((index + place, result), (), memory))
-    kernel = ir.Kernel((memory,), (), _WORKGROUP, builder.finish())
     groups = -(-len(pairs) // _WORKGROUP)
-    got = _run(device, kernel, groups, np.resize(pairs, (groups * _WORKGROUP, 2)))
+    got = _run(device, _case_kernel(op, dtype), groups, np.resize(pairs, (groups * _WORKGROUP, 2)))
     got, bits = got[: len(pairs), : expected.shape[1]], sized("u", dtype.itemsize)
     right = got.view(bits) == expected.view(bits)
     if dtype.kind == "f":
-        may_flush = (expected != 0) & (abs(expected) < np.finfo(dtype).tiny)
+        # float16's denormals are everyday numbers, so they must be kept.
+        may_flush = (expected != 0) & (abs(expected) < np.finfo(dtype).tiny) & (dtype is not FLOAT16)
         right |= may_flush | (np.isnan(got) & np.isnan(expected))
     elif len(nans := np.flatnonzero(np.isnan(pairs[:, 0].view(FLOAT32)))):
         right[nans] = np.isnan(got[nans, 1:].view(FLOAT32))

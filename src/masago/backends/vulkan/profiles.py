@@ -5,12 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from masago.device import Target
-from masago.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT32, DType
+from masago.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, UINT32, DType
+from masago.ir.ops import HALF_ARITHMETIC
 
 BASIC_DTYPES = frozenset((BOOL, INT32, UINT32, FLOAT32))
 # Vulkan lets a driver round these loosely. Some do not, and to correct them would cost several times as much.
-# float64's division is left out: NVIDIA's passes the probe, but is wrong for dividends near 1e-292.
-MAYBE_EXACT = (("div", FLOAT32), ("sqrt", FLOAT32), ("sqrt", FLOAT64), ("pack_half", UINT32))
+MAYBE_EXACT = (
+    *((op, dtype) for op in ("div", "sqrt") for dtype in (FLOAT32, FLOAT64)),
+    ("pack_half", UINT32),
+    *((op, FLOAT16) for op in HALF_ARITHMETIC),
+)
 
 
 class Profile(NamedTuple):

@@ -1,8 +1,8 @@
 """Carries float16 as its bits, on a target that lacks it.
 
-By now float16 is only moved, and converted to and from float32. Unless the target's own conversions are
-exact, they round in integer code and meet no float32 denormal, so that neither the device's rounding mode nor
-its flushing can change them.
+By now float16 is only moved, converted to and from float32, and given to what arithmetic the target has for
+its bits. Unless the target's own conversions are exact, they round in integer code and meet no float32
+denormal, so that neither the device's rounding mode nor its flushing can change them.
 """
 
 from __future__ import annotations
@@ -15,12 +15,13 @@ from masago import ir
 from masago.device import Target
 from masago.ir import Value
 from masago.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT16, UINT32
+from masago.ir.ops import HALF_ARITHMETIC
 from masago.lowering.legalise.retyping import Views, constants, load, store
 
 _FRACTION_32 = 23
 _DROPPED_BITS = _FRACTION_32 - 10
 _BIAS_GAP = 127 - 15
-_SIGN_16 = 0x8000
+SIGN_16 = 0x8000
 _LEAST_NORMAL_16 = 0x0400
 _INFINITY_16 = 0x7C00
 _QUIET_NAN_16 = 0x7E00
@@ -54,6 +55,8 @@ class _Carrier(ir.Rewriter):
                     return [self.convert(args[0])]
                 case ir.Apply(op="bitcast"):
                     return [ir.cast(args[0], UINT16 if gives else instr.results[0].dtype)]
+                case ir.Apply(op=op) if op in HALF_ARITHMETIC:
+                    return [ir.emit(f"{op}_halves", *args)]
                 case ir.Load():
                     return load(self.views.of(instr.memory, UINT16), args[0], len(instr.results))
                 case ir.Store():
@@ -66,11 +69,11 @@ class _Carrier(ir.Rewriter):
 
 def _widen(half: Value) -> Value:
     bits = ir.cast(half, UINT32)
-    size = bits & _SIGN_16 - 1
+    size = bits & SIGN_16 - 1
     denormal = ir.bitcast(ir.cast(ir.cast(size, INT32), FLOAT32) * 2.0**-24, UINT32)
     moved = size << _DROPPED_BITS
     normal = ir.select(size < _INFINITY_16, moved + (_BIAS_GAP << _FRACTION_32), moved | _INFINITY_32)
-    return ir.bitcast(ir.select(size < _LEAST_NORMAL_16, denormal, normal) | (bits & _SIGN_16) << 16, FLOAT32)
+    return ir.bitcast(ir.select(size < _LEAST_NORMAL_16, denormal, normal) | (bits & SIGN_16) << 16, FLOAT32)
 
 
 def _round(x: Value) -> Value:
@@ -83,4 +86,4 @@ def _round(x: Value) -> Value:
     to_even = (1 << dropped - 1) - 1 + (rebiased >> dropped & 1)
     number = ir.emit("min", rebiased + to_even >> dropped, _INFINITY_16)
     nan = size >> _DROPPED_BITS & _LEAST_NORMAL_16 - 1 | _QUIET_NAN_16
-    return ir.cast(ir.select(size > _INFINITY_32, nan, number) | bits >> 16 & _SIGN_16, UINT16)
+    return ir.cast(ir.select(size > _INFINITY_32, nan, number) | bits >> 16 & SIGN_16, UINT16)

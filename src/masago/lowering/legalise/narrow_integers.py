@@ -12,10 +12,11 @@ from masago import ir
 from masago.device import Target
 from masago.ir import Value
 from masago.ir.dtypes import INT32, LIMITS, UINT8, DType, carrier, holds
+from masago.ir.ops import HALF_ARITHMETIC
 from masago.lowering.legalise.retyping import constants, load, store
 
 # The low bits of these depend only on the low bits of their operands.
-_MODULAR = frozenset(("add", "sub", "mul", "neg", "not"))
+_MODULAR = frozenset(("add", "sub", "mul", "neg", "not", *(f"{op}_halves" for op in HALF_ARITHMETIC)))
 _BITWISE = frozenset(("and", "or", "xor", "select"))
 
 

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from masago import ir
 from masago.device import Target
 from masago.ir import Value
-from masago.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT32, DType
+from masago.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, UINT16, UINT32, DType
 from masago.lowering import maths
+from masago.lowering.legalise.float16 import SIGN_16
 
 
 def expand_operations(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    """Leaves only primitive and native operations, and no arithmetic on float16."""
+    """Leaves only primitive and native operations, and on float16 only the target's own arithmetic."""
     return _Expander(target).kernel(kernel)
 
 
@@ -25,7 +26,12 @@ class _Expander(ir.Rewriter):
         if not isinstance(instr, ir.Apply) or instr.op in ("select", "bitcast"):
             return super().rewrite(instr, args)
         dtype = instr.results[0].dtype
-        # float16 is computed in float32 and rounded after each operation, as NumPy does it.
+        if dtype is FLOAT16 and (instr.op, dtype) in self.target.exact:
+            return super().rewrite(instr, args)
+        if dtype is FLOAT16 and instr.op in ("neg", "abs"):
+            bits = ir.bitcast(args[0], UINT16)
+            return [ir.bitcast(bits ^ SIGN_16 if instr.op == "neg" else bits & SIGN_16 - 1, dtype)]
+        # Else float16 is computed in float32 and rounded after each operation, as NumPy does it.
         operands = [ir.cast(x, FLOAT32) if x.dtype is FLOAT16 else x for x in args]
         if instr.op == "nextafter" and dtype is FLOAT16:
             return [maths.step_towards(operands[0], operands[1], dtype)]

@@ -113,7 +113,8 @@ def _has_exact_inverse(f: Format, b: Value) -> bool:
     return abs(math.frexp(b.value)[0]) == 0.5 and f.least_normal <= abs(b.value) <= 1 / f.least_normal
 
 
-def divide(f: Format, a: Value, b: Value) -> Value:
+def divide(f: Format, a: Value, b: Value, trusted: bool = False) -> Value:
+    """If the hardware is `trusted`, its own quotient of ordinary operands stands."""
     if _has_exact_inverse(f, b):
         return a * (1 / b)
     # Within this reach the quotient is normal; without an fma, so is its last place.
@@ -121,5 +122,5 @@ def divide(f: Format, a: Value, b: Value) -> Value:
     is_zero = equal(f.size_bits(a), 0)  # a comparison might flush a denormal that the product keeps
     ordinary = ((abs(a) > 1 / far) | is_zero) & (abs(a) < far) & (abs(b) > 1 / far) & (abs(b) < far)
     # Ahead of the branch, the work can overlap with that for other elements.
-    quotient = _ordinary_quotient(f, a, b)
+    quotient = a / b if trusted else _ordinary_quotient(f, a, b)
     return ir.branch(ordinary, lambda: [quotient], lambda: [_any_quotient(f, a, b)])[0]

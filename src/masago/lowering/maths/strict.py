@@ -13,6 +13,7 @@ from dataclasses import replace
 from masago import ir
 from masago.device import Target
 from masago.ir import Value
+from masago.ir.dtypes import FLOAT32, FLOAT64
 from masago.lowering.maths import rounded
 from masago.lowering.maths.formats import Format, format_of
 
@@ -20,7 +21,7 @@ _TO_WHOLE = ("floor", "ceil", "trunc", "rint")
 
 
 def strict_floats(kernel: ir.Kernel, target: Target) -> ir.Kernel:
-    """Takes only primitive operations, with no arithmetic on float16, and leaves those and `rsqrt`."""
+    """Takes only primitive operations, and leaves those and `rsqrt`."""
     strict = _Tightener(target).kernel(kernel)
     return replace(strict, body=ir.prune(strict.body))
 
@@ -37,7 +38,7 @@ class _Tightener(ir.Rewriter):
         self.target = target
 
     def rewrite(self, instr: ir.Instr, args: list[Value]) -> Sequence[Value]:
-        if isinstance(instr, ir.Apply) and args[0].dtype.kind == "f":
+        if isinstance(instr, ir.Apply) and args[0].dtype in (FLOAT32, FLOAT64):
             tight = self._tighten(instr.op, args)
             if tight is not None:
                 return [tight]
@@ -51,10 +52,12 @@ class _Tightener(ir.Rewriter):
     def _tighten(self, op: str, args: list[Value]) -> Value | None:
         x = args[0]
         f = format_of(x.dtype, self.target.true_fma)
-        if self._is_exact(op, args):
+        is_exact = self._is_exact(op, args)
+        # NVIDIA's float64 division is exact in the hard cases, yet wrong for dividends near 1e-292.
+        if op == "div" and (f.width == 64 or not is_exact):
+            return rounded.divide(f, x, args[1], is_exact)
+        if is_exact:
             return None
-        if op == "div":
-            return rounded.divide(f, *args)
         if op == "sqrt":
             return rounded.square_root(f, x)
         if op in ("trunc", "rint") and f.width == 64:  # lavapipe's own are wrong on some processors
