@@ -17,7 +17,7 @@ from masago.schedule.pipelines import Pipeline
 from masago.schedule.terms import Field
 
 _CORE_CACHE = 480 << 10
-_SPILL = 0.05  # the share by which a scratch buffer is slower in the cache that the cores share
+_SPILL = 1.05  # how much slower a larger scratch buffer is, in the cache that the cores share
 _MOST_CODE = 3000  # in additions; this much takes about a second to compile
 _PASS_CODE = 12
 _SHARED_LOADS = 0.8  # how much more work a lone row is than one of a very tall band
@@ -116,6 +116,7 @@ def options(pipeline: Pipeline, target: Target) -> Iterator[tuple[float, Blockin
     code = pipeline.cost + sum(len(step.formulas.terms) + _PASS_CODE for step in pipeline.steps)
     heights = [rows for rows in ((4, 2, 1) if len(extents) == 2 else (1,)) if code * (rows + 1) <= _MOST_CODE]
     choices = [(32, 64, 128, 256, 512), (8, 16, 32, 64, 128, 256)][: len(extents) - 1]
+    refetching = _refetching_seconds(pipeline, target)
     for rows, *limits, width in itertools.product(heights, *choices, (256, 512, 1024, 2048, 4096)):
         # Each trip of a loop has several registers' worth, to hide the loop's cost and each operation's
         # latency. A tall band has that many already, and more would not stay in the registers.
@@ -125,7 +126,18 @@ def options(pipeline: Pipeline, target: Target) -> Iterator[tuple[float, Blockin
         blocking = Blocking(tile, len(extents) > 1, lanes, rows=rows)
         sizes = (ring.length * ring.dtype.itemsize for ring in rings(pipeline, blocking))
         if (scratch := sum(sizes)) <= target.cache_bytes:
-            yield _seconds(pipeline, blocking, target) * (1 + _SPILL * (scratch > _CORE_CACHE)), blocking
+            seconds = _seconds(pipeline, blocking, target)
+            yield seconds if scratch <= _CORE_CACHE else seconds * _SPILL + refetching, blocking
+
+
+def _refetching_seconds(pipeline: Pipeline, target: Target) -> float:
+    """For a scratch buffer beyond the core's own cache: to fetch the fields that were not just written."""
+    nbytes = 0
+    for step in pipeline.steps:
+        reads = pipeline.reads(step)
+        stale = {x.field for x in reads} - {x.field for x in reads if not pipeline.age(step, x)}
+        nbytes += sum(math.prod(field.shape) * pipeline.itemsize(field) for field in stale)
+    return nbytes / target.bytes_per_second
 
 
 def _seconds(pipeline: Pipeline, blocking: Blocking, target: Target) -> float:
