@@ -24,6 +24,8 @@ _EXPORTS = {
     "masago.array.jit": "callback jit",
     "masago.array.padding": "pad roll",
     "masago.array.parallel": "fromfunction map neighbourhood reduce stencil",
+    "masago.array.products": "dot inner matmul outer tensordot",
+    "masago.array.subscripts": "einsum",
     "masago.array.reading": "eval explain",
     "masago.array.reductions": "all any argmax argmin max mean min prod sum",
     "masago.array.zipped": "Zipped zip",
@@ -106,6 +108,13 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         reduce as reduce,
         stencil as stencil,
     )
+    from masago.array.products import (
+        dot as dot,
+        inner as inner,
+        matmul as matmul,
+        outer as outer,
+        tensordot as tensordot,
+    )
     from masago.array.reading import eval as eval, explain as explain
     from masago.array.reductions import (
         all as all,
@@ -118,6 +127,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         prod as prod,
         sum as sum,
     )
+    from masago.array.subscripts import einsum as einsum
     from masago.array.zipped import Zipped as Zipped, zip_arrays
     from masago.errors import CompileError as CompileError, DeviceError as DeviceError
     from masago.runtime.devices import device as device, devices as devices

@@ -112,6 +112,10 @@ class Array:
     def T(self) -> Array:
         return self.transpose()
 
+    @property
+    def mT(self) -> Array:
+        return self.swapaxes(-1, -2)
+
     def ravel(self) -> Array:
         return indexing.ravel(self)
 
@@ -213,7 +217,21 @@ class Array:
     def round(self, decimals: int = 0, out: Any = None) -> Any:
         return elementwise.round(self, decimals, out)
 
+    def dot(self, b: Any, out: Any = None) -> Any:
+        return products.dot(self, b, out)
+
+    def __matmul__(self, other: Any) -> Any:
+        return products.matmul(self, other) if isinstance(other, operators.OPERANDS) else NotImplemented
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return products.matmul(other, self) if isinstance(other, operators.OPERANDS) else NotImplemented
+
+    def __imatmul__(self, other: Any) -> Any:
+        return products.matmul(self, other, self)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc is np.matmul and method == "__call__" and options.keys() <= {"out", "dtype"}:
+            return products.matmul(*inputs, *options.pop("out", ()), **options)
         if method != "__call__" or ufunc not in ufuncs.SUPPORTED or not options.keys() <= {"out", "dtype"}:
             return NotImplemented
         return elementwise.call_ufunc(ufunc, *inputs, **options)
@@ -281,9 +299,9 @@ from masago.array import (  # noqa: E402
 from masago.frontend import registry, ufuncs  # noqa: E402
 
 if TYPE_CHECKING:
-    from masago.array import parallel
+    from masago.array import parallel, products
 else:  # what many programs never call
-    lazy.defer(globals(), "masago.array.parallel")
+    lazy.defer(globals(), "masago.array.parallel", "masago.array.products")
 
 for _name, _method in (operators.methods() | reductions.METHODS | indexing.METHODS).items():
     setattr(Array, _name, _method)

@@ -19,7 +19,7 @@ from masago.runtime.settings import in_force
 
 _new = object.__new__
 
-_OPERANDS = (Array, np.ndarray, np.generic, int, float, complex, list, tuple, range, Late)
+OPERANDS = (Array, np.ndarray, np.generic, int, float, complex, list, tuple, range, Late)
 
 _ARITHMETIC = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.true_divide,
@@ -53,7 +53,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any], 
     recipe = elementwise.recipe_of(ufunc)
 
     def in_full(self: Array, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS):
+        if not isinstance(other, OPERANDS):
             return NotImplemented
         if ufunc is np.multiply and self._type.role == "scalar" and isinstance(other, list | tuple):
             return other * index(self)  # as a NumPy scalar does, it repeats the sequence

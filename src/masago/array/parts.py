@@ -35,7 +35,7 @@ def is_in_memory(node: Node) -> bool:
     operation = node.operation
     return (
         node.buffer is not None
-        or type(operation) is Reduce
+        or isinstance(operation, Reduce)
         or (type(operation) is Update and operation.moving)
     )
 

@@ -120,7 +120,7 @@ def _widened(dtype: DType, out: Any) -> DType:
 
 
 @cache
-def _combiner(ufunc: np.ufunc, dtype: DType) -> tuple[ir.Function, Number | None]:
+def combiner(ufunc: np.ufunc, dtype: DType) -> tuple[ir.Function, Number | None]:
     function = function_of(ufunc.__name__, [dtype, dtype], lambda a, b: ufuncs.apply(ufunc, (a, b)))
     return function, commutative_identity(function)
 
@@ -142,7 +142,7 @@ def _reduce(ufunc: np.ufunc, a: Array, axes: Shape, dtype: DType, initial: Any =
         value = ufunc.identity if initial is None else initial
         return elementwise.cast(creation.full_like(a, value, dtype, shape=kept_shape(a.shape, axes)), dtype)
     working = FLOAT32 if dtype is FLOAT16 else dtype
-    function, identity = _combiner(ufunc, working)
+    function, identity = combiner(ufunc, working)
     terms = a.astype(dtype, copy=False).astype(working, copy=False)
     (result,) = fold(function, [terms], axes, None if identity is None else (identity,))
     if initial is not None:

@@ -8,6 +8,7 @@ from masago.graph.operations import (
     Excerpt,
     Map,
     Operation,
+    Product,
     Reduce,
     Update,
     input_like,
@@ -17,7 +18,7 @@ from masago.graph.operations import (
 from masago.graph.views import Shape, Span, View, c_strides, unravel
 
 __all__ = [
-    "Access", "Boundary", "Call", "Entry", "Excerpt", "Graph", "Map", "Node", "Operation", "Origin", "Reduce",
-    "Shape", "Span", "Update", "View", "c_strides", "entries", "flatten", "in_order", "input_like",
-    "input_of", "is_input", "outside_references", "unravel",
+    "Access", "Boundary", "Call", "Entry", "Excerpt", "Graph", "Map", "Node", "Operation", "Origin",
+    "Product", "Reduce", "Shape", "Span", "Update", "View", "c_strides", "entries", "flatten", "in_order",
+    "input_like", "input_of", "is_input", "outside_references", "unravel",
 ]  # fmt: skip

@@ -86,8 +86,11 @@ class Map(Call):
         return tuple(reads.values())
 
 
+@dataclass(eq=False, repr=False)
 class Excerpt(Map):
     """A copy of a small view of a stored array. The view's offset is its number, so a loop has one plan."""
+
+    alignment: int = 1  # the offset is a multiple of it
 
 
 @dataclass(eq=False, repr=False)
@@ -103,6 +106,14 @@ class Reduce(Call):
     @property
     def source_shape(self) -> Shape:
         return self.accesses[0].view.shape
+
+
+class Product(Reduce):
+    """Sums the products of its two operands' elements, with a function that adds two values.
+
+    The views show both operands stretched to one shape, whose last axes are summed. So a matrix product, a
+    batch of them and a convolution differ only in their strides.
+    """
 
 
 @dataclass(eq=False, repr=False)

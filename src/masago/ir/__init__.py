@@ -10,9 +10,11 @@ from masago.ir.builder import (
     const,
     current,
     emit,
+    load,
     loop,
     nested,
     select,
+    store,
 )
 from masago.ir.nodes import (
     All,
@@ -49,5 +51,6 @@ __all__ = [
     "OPS", "All", "Apply", "Assume", "Atomic", "Barrier", "Block", "Builder", "Check", "Const", "Effect",
     "Extent", "Function", "If", "Instr", "Kernel", "Load", "Loop", "Memory", "Operand", "Prefetch", "Read",
     "Rewriter", "Shuffle", "Site", "Store", "ThreadIndex", "Value", "add", "assume", "bitcast", "branch",
-    "cast", "const", "current", "emit", "loop", "nested", "prune", "select", "show", "verify",
+    "cast", "const", "current", "emit", "load", "loop", "nested", "prune", "select", "show", "store",
+    "verify",
 ]  # fmt: skip

@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any, Self, TypeVar, cast as known_as
 
 from masago.ir.dtypes import BOOL, FLOAT16, DType, Number, holds, is_array_kind
-from masago.ir.nodes import Apply, Assume, Block, If, Instr, Loop
+from masago.ir.nodes import Apply, Assume, Block, If, Instr, Load, Loop, Memory, Store
 from masago.ir.ops import OPS
 from masago.ir.values import Const, Operand, Value, active
 
@@ -239,6 +239,14 @@ def assume(value: Value, low: int, high: int) -> Value:
         return value
     key = ("assume", value, low, high)
     return current().remember(key, lambda: add(Assume((value,), (Value(value.dtype),), low, high))[0])
+
+
+def load(memory: Memory, index: Value, count: int = 1) -> tuple[Value, ...]:
+    return add(Load((index,), tuple(Value(memory.dtype) for _ in range(count)), memory))
+
+
+def store(memory: Memory, index: Value, *values: Value) -> None:
+    add(Store((index, *values), (), memory))
 
 
 def nested(fill: Callable[[], Sequence[Value] | None]) -> Block:

@@ -6,13 +6,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from masago.device import Target
+from masago.lowering.bundles import lower_bundle
 from masago.lowering.draft import Lowered, NodeNumber, Size, Slot
 from masago.lowering.maps import lower_map
+from masago.lowering.products import lower_product
 from masago.lowering.reductions import lower_reduction
 from masago.lowering.registers import lower_in_registers
+from masago.lowering.rows import lower_rows
 from masago.lowering.scratch import lower_in_scratch
 from masago.schedule import Body
 from masago.schedule.merging import block
+from masago.schedule.products import Matrices
 
 __all__ = ["Kernels", "Lowered", "NodeNumber", "Size", "Slot", "lower"]
 
@@ -26,6 +30,13 @@ class Kernels(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def lower(body: Body, target: Target) -> Kernels:
+    if body.beside:
+        members = [(member.places, lower(member.body, target).passes[0]) for member in body.beside]
+        return Kernels([lower_bundle(members, target)], [])
+    if body.turns:
+        return Kernels([lower_rows(body, target)], [])
+    if body.product and not Matrices.of(body.product).is_plain_sum:
+        return Kernels(*lower_product(body, target))
     if body.reductions:
         return Kernels(*lower_reduction(body, target))
     if body.steps and (blocked := block(body, target)):

@@ -40,13 +40,14 @@ class Elements:
             return Affine((), view.offset)
         return dot(self.indexer.coordinates(flat, view.shape), view.strides) + view.offset
 
-    def offset(self, place: int, view: View) -> Affine:
+    def offset(self, place: int, view: View, alignment: int = 1) -> Affine:
         """The offset of a view that comes as a node's number."""
 
         def make() -> Affine:
             value = self.draft.scalar(NodeNumber(place, 0), INT32 if view.base_size <= NARROW else INT64)
             last = view.base_size - 1
-            return self.indexer.variable(ir.assume(ir.cast(value, INT64), 0, last), 0, last)
+            units = ir.assume(ir.cast(value, INT64), 0, last) >> alignment.bit_length() - 1
+            return self.indexer.variable(units, 0, last // alignment) * alignment
 
         return ir.current().remember(("offset", place), make)
 
@@ -80,9 +81,8 @@ class Elements:
             return []
         accesses = operation.accesses[: operation.element_count]
         if isinstance(operation, Excerpt):
-            return [
-                (operands[0], self.through(accesses[0].view, flat) + self.offset(place, accesses[0].view))
-            ]
+            view = accesses[0].view
+            return [(operands[0], self.through(view, flat) + self.offset(place, view, operation.alignment))]
         return [(operand, self.through(x.view, flat)) for operand, x in zip(operands, accesses, strict=False)]
 
     def _compute(self, place: int, flat: Affine) -> ir.Value:

@@ -27,7 +27,7 @@ State: TypeAlias = Sequence[ir.Value]
 Visit: TypeAlias = Callable[[Sequence[Point], State], State]
 
 
-def _repeat(count: ir.Value, state: State, step: Callable[[ir.Value, State], State]) -> State:
+def repeat(count: ir.Value, state: State, step: Callable[[ir.Value, State], State]) -> State:
     if isinstance(count, ir.Const) and count.value == 1:
         return step(ir.const(0, INT64), state)
     initial = [ir.const(0, INT64), *state]
@@ -35,6 +35,30 @@ def _repeat(count: ir.Value, state: State, step: Callable[[ir.Value, State], Sta
         initial, lambda trip, *_: trip < count, lambda trip, *rest: [trip + 1, *step(trip, rest)], rolled=True
     )
     return state
+
+
+def in_rounds(
+    draft: Draft,
+    length: int,
+    step: int,
+    together: int,
+    state: State,
+    visit: Callable[[Sequence[Affine], State], State],
+) -> State:
+    """Visits the numbers of the trips that cover a length, several at a time so that their loads overlap.
+
+    A last trip that is not full comes after the loop, which then needs no tests.
+    """
+    trips = ceil_div(length, step)
+    rounds = length // (step * together) if trips > together else 0
+
+    def one_round(number: ir.Value, state: State) -> State:
+        first = draft.indexer.variable(number, 0, rounds - 1) * together
+        return visit([first + k for k in range(together)], state)
+
+    state = repeat(draft.size(rounds), state, one_round) if rounds else state
+    rest = [Affine((), number) for number in range(rounds * together, trips)]
+    return visit(rest, state) if rest else state
 
 
 class Walk:
@@ -70,13 +94,13 @@ class Walk:
         column_trips, first_column = self._trips(self.column_chunk, tiling.column_trips, stretches, "across")
 
         def along_row(row: ir.Value, state: State) -> State:
-            return _repeat(
+            return repeat(
                 column_trips,
                 state,
                 lambda k, state: self._trip(first_row + row, first_column + k, visit, state),
             )
 
-        return _repeat(row_trips, state, along_row)
+        return repeat(row_trips, state, along_row)
 
     def _trips(self, chunk: ir.Value, most: int, total: int, name: str) -> tuple[ir.Value, ir.Value]:
         """How many trips a chunk has, and the number of its first."""
@@ -109,7 +133,7 @@ class Walk:
         steps = tiling.rows * vector * spread
         rows, units = height // tiling.rows, width // vector - (spread - 1) * lanes
         if rows < 1 or units < 1:
-            return _repeat(ir.const(steps, INT64), state, border)
+            return repeat(ir.const(steps, INT64), state, border)
 
         y, x = self.coordinate(row, rows), self.coordinate(unit, units)
         points = [
@@ -136,5 +160,5 @@ class Walk:
         if steps == 1 and not assumed and (self.steps_back or not draft.target.lockstep):
             return ir.current().join(guard, interior, ir.nested(lambda: state))
         return ir.current().join(
-            guard, interior, ir.nested(lambda: _repeat(ir.const(steps, INT64), state, border))
+            guard, interior, ir.nested(lambda: repeat(ir.const(steps, INT64), state, border))
         )

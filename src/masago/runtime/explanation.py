@@ -54,6 +54,10 @@ def plan_kernels(roots: Sequence[Node], named: Device | None) -> list[KernelPlan
         work = f"{count} operation{'s' * (count != 1)} from {lines}"
         if stage.body.steps:
             work += f", as {len(stage.body.steps)} steps in tiles"
+        elif stage.body.turns:
+            work += f", as {len(stage.body.turns)} steps on each of {stage.body.blocks} blocks of rows"
+        elif stage.body.beside:
+            work += f", as {len(stage.body.beside)} parts side by side"
         stores = "".join(
             f"\n   stores {nodes[x].operation.dtype}{list(nodes[x].operation.shape)} from "
             f"{position(nodes[x].origin)}, because {reasons[nodes[x]]}"

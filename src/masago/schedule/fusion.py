@@ -15,12 +15,13 @@ from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from masago.device import Target
-from masago.graph import Call, Graph, Reduce, Update, is_input
+from masago.graph import Call, Graph, Product, Reduce, Update, is_input
 from masago.schedule.costs import moving_seconds
 from masago.schedule.reads import EXPENSIVE, Read, cost, is_expensive, only_moves, reads, reindexes
 from masago.schedule.shifts import is_alike
 
 _REPEATED_WORK = 400  # additions an element that a stencil may spend on computing its input again
+_BROADCAST = 4  # from this many uses of each element
 _BROADCAST_WORK = 24  # additions an element that may be spent on computing a broadcast operand again
 _MAX_NODES = 256  # in one kernel; beyond it compile time grows, and speed does not
 SLIVER = 1 / 16  # of a node's elements
@@ -195,6 +196,8 @@ class Fusion:
         places = len({steps for _, steps in paths})
         if only_moves(operation) or (repeats <= 1.05 and len(paths) == 1):
             return None
+        if repeats > _BROADCAST * len(paths) and self._follows_a_product(place):
+            return "it costs a product's kernel nothing, and its elements are used many times"
         work, is_stencil = self._upstream(place)
         if places > 1 and is_stencil:
             return "it is a stencil that feeds a stencil"
@@ -204,9 +207,20 @@ class Fusion:
             return "it is expensive, and its elements are used more than once"
         if places > 1 and work * (places - 1) > _REPEATED_WORK:
             return f"it would be computed again at each of {places} offsets"
-        if repeats > 4 * len(paths) and work > _BROADCAST_WORK:
+        if repeats > _BROADCAST * len(paths) and work > _BROADCAST_WORK:
             return "it is broadcast, so each element would be computed many times"
         return None
+
+    def _follows_a_product(self, place: int) -> bool:
+        """Whether it could be a product's epilogue."""
+        pending, seen = [place], {place}
+        while pending and len(seen) < _MAX_NODES:
+            sources = {read.operand for read in self.reads[pending.pop()] if read.step is None} - seen
+            if any(isinstance(self.graph[x].operation, Product) for x in sources):
+                return True
+            pending += [x for x in sources if not self.in_memory(x)]
+            seen |= sources
+        return False
 
     def _upstream(self, place: int) -> tuple[int, bool]:
         """The cost of an element, counted as far as `EXPENSIVE`, and whether a stencil is part of it."""

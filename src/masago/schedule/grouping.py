@@ -16,10 +16,13 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from masago.device import Target
-from masago.graph import Graph, Reduce, Shape
+from masago.graph import Graph, Product, Reduce, Shape
+from masago.schedule.bundles import Bundler
+from masago.schedule.costs import plain_seconds
 from masago.schedule.fusion import SLIVER, Cone, Fusion, members
-from masago.schedule.merging import Merger, stage_seconds
+from masago.schedule.merging import Merger, block
 from masago.schedule.reads import may_fail
+from masago.schedule.rows import Rows, rows_seconds
 from masago.schedule.stages import Body, Stage, subgraph
 
 
@@ -35,7 +38,9 @@ class _Key(NamedTuple):
     shape: Shape
     # A failure spoils all that its kernel stores, so only nodes that share their risks share a kernel.
     risks: frozenset[int]
-    pattern: Hashable = None  # a reduction's axes and order; an in-place update's own place
+    pattern: Hashable = (
+        None  # a reduction's axes and order; an in-place update's own place; a product's own name
+    )
 
 
 @dataclass(eq=False)
@@ -56,14 +61,28 @@ def schedule(graph: Graph, outputs: Sequence[int], target: Target) -> Schedule:
             wanted.update(members(group.cone.loaded & ~group.cone.computed))
             groups.append(group)
     merger = Merger(graph, outputs, target)
-    stages = tuple(merger.merged([_stage(fusion, group, wanted) for group in groups[::-1]]))
+    stages = merger.merged([_stage(fusion, group, wanted) for group in groups[::-1]])
+    if not target.lockstep and any(stage.body.reductions for stage in stages):
+        # A GPU's small kernels cost their launches, and little else.
+        for combiner in (Rows, Bundler):
+            stages = combiner(graph, outputs, target).merged(stages)
     reasons = fusion.stored | {
         place: f"{fusion.stored[place]}, and {why}"
         for place, why in merger.reasons.items()
         if place not in outputs
     }
     costly = tuple(place for place in fusion.costly if place not in outputs)
-    return Schedule(stages, reasons, costly, sum(stage_seconds(stage, target) for stage in stages))
+    return Schedule(tuple(stages), reasons, costly, sum(_seconds(stage.body, target) for stage in stages))
+
+
+def _seconds(body: Body, target: Target) -> float:
+    if body.beside:
+        launch = 2 * target.launch_seconds
+        return launch + sum(_seconds(member.body, target) - launch for member in body.beside)
+    if body.turns:
+        return rows_seconds(body, target)
+    blocked = block(body, target) if body.steps else None
+    return blocked.seconds if blocked else plain_seconds(body, target)
 
 
 class _Grouper:
@@ -99,7 +118,9 @@ class _Grouper:
         sources = self._sources(place)
         risks = frozenset(self._risks(cone)).union(*(self.home[source].key.risks for source in sources))
         key = _Key(0, operation.shape, risks, place if place in fusion.in_place else None)
-        if isinstance(operation, Reduce):
+        if isinstance(operation, Product):
+            key = _Key(0, operation.shape, risks, f"product {place}")
+        elif isinstance(operation, Reduce):
             key = _Key(0, operation.source_shape, risks, (operation.axes, operation.identity is None))
         for source, aligned in sources.items():
             earlier = self.home[source].key

@@ -13,15 +13,15 @@ from masago.device import Target
 from masago.graph import Call, Graph
 from masago.schedule import register_tiles, scratch_tiles
 from masago.schedule.blocking import Blocking
+from masago.schedule.combining import Combiner
 from masago.schedule.costs import plain_seconds
 from masago.schedule.pipelines import Pipeline, step_formulas
 from masago.schedule.reads import may_fail
 from masago.schedule.shifts import formulas_of, is_alike, squeezed
-from masago.schedule.stages import Body, Stage, subgraph
+from masago.schedule.stages import Body, Stage
 
 # They divide the number of steps that a plain loop hands over at a time, so it repeats one kernel.
 _DEPTHS = (2, 3, 4, 6, 8, 12, 24)
-_LOOK_AHEAD = 96  # kernels
 _WORTH_FUSING = 0.9  # of the time that the separate kernels take
 _LEAST_SAVING = 4e-7  # seconds a step; less would never repay the compiler's time
 _WORTH_IT = 0.97  # of the best time so far, for a deeper pipeline: it takes longer to compile
@@ -49,11 +49,6 @@ def block(body: Body, target: Target) -> Blocked | None:
     return best and Blocked(best[0], best[1], pipeline)
 
 
-def stage_seconds(stage: Stage, target: Target) -> float:
-    blocked = block(stage.body, target) if stage.body.steps else None
-    return blocked.seconds if blocked else plain_seconds(stage.body, target)
-
-
 def _refusal(body: Body) -> str | None:
     """Why a kernel cannot be a step of any pipeline."""
     operations = [entry.operation for entry in body.graph]
@@ -78,29 +73,17 @@ def _far_reads(stage: Stage) -> set[int]:
     return {stage.places[local] for local in (*formulas.far, *reshaped)}
 
 
-class Merger:
+class Merger(Combiner):
     def __init__(self, graph: Graph, outputs: Collection[int], target: Target) -> None:
-        self.graph, self.outputs, self.target = graph, outputs, target
+        super().__init__(graph, outputs, target)
         self.reasons: dict[int, str] = {}  # for a stored node, why its readers are in another kernel
-        self._readers: dict[int, list[tuple[int, ...]]] = {}  # each by its places
         self._waits: dict[int, int] = {}  # for the id of a kernel's places, how much of the run it needs
 
-    def merged(self, stages: Sequence[Stage]) -> list[Stage]:
-        for stage in stages:
-            for place in stage.inputs:
-                self._readers.setdefault(place, []).append(stage.places)
-        pending, done = list(stages), []
-        while pending:
-            first = pending[0]
-            best = self._best(self._run(pending[:_LOOK_AHEAD])) if self._feeds(first) else None
-            steps, merged = best or ([first], first)
-            done.append(merged)
-            taken = set(map(id, steps))
-            pending[:_LOOK_AHEAD] = [stage for stage in pending[:_LOOK_AHEAD] if id(stage) not in taken]
-        return done
+    def choose(self, stages: Sequence[Stage]) -> tuple[list[Stage], Stage] | None:
+        return self._best(self._run(stages)) if self._feeds(stages[0]) else None
 
     def _feeds(self, stage: Stage) -> bool:
-        return any(place in self._readers for place in stage.outputs)
+        return any(place in self.readers for place in stage.outputs)
 
     def _run(self, stages: Sequence[Stage]) -> Iterator[tuple[Stage, int]]:
         """The stages that may join the first, and the depth of each. The others can wait until after them."""
@@ -137,11 +120,11 @@ class Merger:
         best, least, misses = None, _WORTH_FUSING, 0
         for depth in sorted(x for x in {*_DEPTHS, whole} if 1 < x <= min(deepest, _DEPTHS[-1])):
             steps = [stage for stage, own in found if own <= depth]
-            merged = self._pipeline(steps)
+            merged = self.combined(steps, "steps")
             if len(tapped := self._tapped(merged, steps, depth)) > (_MOST_TAPPED if whole else 0):
                 self.reasons |= dict.fromkeys(tapped, _TAPPED)
                 break
-            blocked = block(merged.body, self.target) if self._fits(merged) else None
+            blocked = block(merged.body, self.target) if self.fits(merged) else None
             if blocked is None:
                 break
             apart = sum(plain_seconds(step.body, self.target) for step in steps)
@@ -161,23 +144,5 @@ class Merger:
             place
             for place in merged.outputs
             if place not in self.outputs
-            and all(waits.get(id(reader), depth) < depth for reader in self._readers[place])
+            and all(waits.get(id(reader), depth) < depth for reader in self.readers[place])
         ]
-
-    def _fits(self, stage: Stage) -> bool:
-        numbers = sum(entry.number_count for entry in stage.body.graph)
-        buffers = len(stage.inputs) + len(stage.outputs)
-        return buffers < self.target.max_buffers and numbers <= self.target.max_scalars // 2
-
-    def _pipeline(self, steps: Sequence[Stage]) -> Stage:
-        places = sorted({place for step in steps for place in step.places})
-        graph, local = subgraph(self.graph, places, {place for step in steps for place in step.computed})
-        own = {id(step.places) for step in steps}
-        outputs = (
-            local[place]
-            for step in steps
-            for place in step.outputs
-            if place in self.outputs or any(id(reader) not in own for reader in self._readers[place])
-        )
-        inner = tuple(Stage(step.body, tuple(local[place] for place in step.places)) for step in steps)
-        return Stage(Body(graph, tuple(outputs), steps=inner), tuple(places))

@@ -46,7 +46,7 @@ def with_overwriting(
 def _can_overwrite(stage: Stage, old: int, least_bytes: int) -> bool:
     """Whether each element of the input is read only for the element of the result that takes its place."""
     body = stage.body
-    if len(body.outputs) != 1 or body.reductions or body.in_place or body.steps:
+    if len(body.outputs) != 1 or body.reductions or body.in_place or body.is_combined:
         return False
     before, after = body.graph[old].operation, body.graph[body.outputs[0]].operation
     if (before.dtype, before.size) != (after.dtype, after.size) or after.nbytes < least_bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from masago.graph import Entry, Graph, input_like, is_input
+from masago.graph import Entry, Graph, Product, input_like, is_input
 
 
 class Body(NamedTuple):
@@ -17,6 +17,19 @@ class Body(NamedTuple):
     epilogue: tuple[int, ...] = ()  # stored at each index of the reductions' result
     in_place: bool = False  # the one output is an update, of which only the region is written
     steps: tuple[Stage, ...] = ()  # in a pipeline, the kernels that it stands for
+    turns: tuple[Stage, ...] = ()  # or those of which each of `blocks` workgroups does its share in turn
+    blocks: int = 0
+    beside: tuple[Stage, ...] = ()  # or those that share its launch, and nothing else
+
+    @property
+    def is_combined(self) -> bool:
+        return bool(self.steps or self.turns or self.beside)
+
+    @property
+    def product(self) -> Product | None:
+        """A product is its kernel's only reduction."""
+        operation = self.graph[self.reductions[0]].operation if self.reductions else None
+        return operation if isinstance(operation, Product) else None
 
 
 class Stage(NamedTuple):

@@ -27,7 +27,7 @@ _AMPLE_BYTES = 1 << 16  # for each core of a GPU: enough to keep it busy with la
 _BYTE_BLOCK_REGISTERS = 80  # what such a block takes
 _CPU_GROUP_COST = 1 << 16  # additions in a CPU's workgroup: enough to hide the cost of starting it
 # The error of a float sum grows with the terms that one thread adds in turn.
-_SERIAL_TERMS = 64
+SERIAL_TERMS = 64
 _LOOPING_TERMS = 4  # the same, for terms with loops under a watchdog: a workgroup cannot be cut short
 
 
@@ -35,12 +35,17 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _power_above(n: int) -> int:
+def power_above(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
-def _power_below(n: int) -> int:
+def power_below(n: int) -> int:
     return 1 << max(n.bit_length() - 1, 0)
+
+
+def gpu_threads(target: Target) -> int:
+    """In the usual workgroup."""
+    return min(_GPU_WORKGROUP, target.max_workgroup)
 
 
 @dataclass(frozen=True)
@@ -146,13 +151,13 @@ def _gpu_vector(traits: Traits, size: int, target: Target) -> int:
         return 1
     least, greatest = traits.itemsizes
     widest = min(target.vector_bytes // least, 2 * target.vector_bytes // greatest)
-    return _power_below(min(widest, _UNROLLED_COST // traits.cost))
+    return power_below(min(widest, _UNROLLED_COST // traits.cost))
 
 
 def _fill_workgroup(tiling: Tiling, target: Target, most_teams: int, threads: int = _GPU_WORKGROUP) -> Tiling:
     """Adds teams along x, as far as they have work, and makes up the workgroup along y."""
     room = min(threads, target.max_workgroup) // tiling.lanes
-    teams = room if tiling.extents[1] == 1 else min(room, most_teams, _power_above(tiling.column_chunks))
+    teams = room if tiling.extents[1] == 1 else min(room, most_teams, power_above(tiling.column_chunks))
     return replace(tiling, teams=teams, height=room // teams).aligned()
 
 
@@ -184,8 +189,8 @@ def tile_map(shape: Shape, traits: Traits, target: Target) -> Tiling:
     rows, aligned = 1, x % vector == 0
     if traits.shifted and leading and vector > 1:
         vector, rows = _stencil_block(vector, x, math.prod(shape), traits, target)
-        rows = _power_below(min(rows, leading[-1]))
-    lanes = min(target.subgroup, _power_above(ceil_div(x, vector))) if leading else target.subgroup
+        rows = power_below(min(rows, leading[-1]))
+    lanes = min(target.subgroup, power_above(ceil_div(x, vector))) if leading else target.subgroup
     tiling = Tiling(extents, lanes, vector=vector, rows=rows)
     return _fill_workgroup(tiling, target, most_teams=2 if aligned else 1)
 
@@ -243,26 +248,24 @@ def _is_lonely(rows: int, length: int, traits: Traits, target: Target) -> bool:
 
 def _fold_along_rows(kept: int, reduced: int, x: int, traits: Traits, target: Target) -> Fold:
     """`x` is the length of a row: the trailing part of the reduced elements."""
-    lanes, vector, terms, threads = _cpu_lanes(traits, target), 1, _SERIAL_TERMS, 0
+    lanes, vector, terms, threads = _cpu_lanes(traits, target), 1, SERIAL_TERMS, 0
     if not target.lockstep:
         # A GPU needs many threads more than it needs long ones, unless long ones save a pass.
         lanes, terms, threads = target.subgroup, 16, 2 * _GPU_WORKGROUP
         vector = _gpu_vector(traits, kept * reduced * terms, target)  # each thread has many loads to wait for
-        if x > _SERIAL_TERMS * target.max_workgroup or x != reduced or _is_lonely(kept, x, traits, target):
+        if x > SERIAL_TERMS * target.max_workgroup or x != reduced or _is_lonely(kept, x, traits, target):
             # In a small stencil, the threads at the border would set the time: they take their terms in turn.
             vector = 1 if traits.shifted and kept * reduced <= target.cores * threads else vector
-            terms = min(terms, max(_power_above(kept * reduced // (target.cores * threads)), vector))
+            terms = min(terms, max(power_above(kept * reduced // (target.cores * threads)), vector))
         else:
             threads = (
                 _GPU_WORKGROUP if x <= terms * _GPU_WORKGROUP or kept > target.cores else target.max_workgroup
             )
-            terms = min(max(_power_above(ceil_div(x, threads)), terms), _SERIAL_TERMS)
+            terms = min(max(power_above(ceil_div(x, threads)), terms), SERIAL_TERMS)
     terms = _within_watchdog(terms, traits, target)
     # A trip's loads are in flight together, so a light trip on a long row makes several.
     spread = (
-        _power_below(min(terms // vector, 4, EXPENSIVE // traits.cost))
-        if vector > 1 and x >= _LONG_ROW
-        else 1
+        power_below(min(terms // vector, 4, EXPENSIVE // traits.cost)) if vector > 1 and x >= _LONG_ROW else 1
     )
     trips = max(terms // (vector * spread), 1)
     tiling = Tiling((1, kept, x), lanes, vector=vector, spread=spread, column_trips=trips)
@@ -277,11 +280,11 @@ def _fold_along_rows(kept: int, reduced: int, x: int, traits: Traits, target: Ta
 
 def _fold_down_columns(depth: int, reduced: int, x: int, packed: int, traits: Traits, target: Target) -> Fold:
     height, x = ceil_div(reduced, packed), x * packed
-    rows = 1 if traits.loops else _power_below(min(4, height, _UNROLLED_COST // traits.cost))
+    rows = 1 if traits.loops else power_below(min(4, height, _UNROLLED_COST // traits.cost))
     # Where lanes lie a whole chunk apart, short chunks keep their reads close together.
-    terms = _within_watchdog(_SERIAL_TERMS if x >= _SHORTEST_ROW else 16, traits, target)
+    terms = _within_watchdog(SERIAL_TERMS if x >= _SHORTEST_ROW else 16, traits, target)
     widest = _cpu_lanes(traits, target) if target.lockstep else target.subgroup
-    tiling = Tiling((depth, height, x), min(widest, _power_above(x)), rows=rows, row_trips=terms // rows)
+    tiling = Tiling((depth, height, x), min(widest, power_above(x)), rows=rows, row_trips=terms // rows)
     if target.lockstep:
         return Fold("krk", replace(tiling, height=widest // tiling.lanes), packed)
     return Fold("krk", _fill_workgroup(tiling, target, _GPU_WORKGROUP), packed)

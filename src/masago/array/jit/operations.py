@@ -176,7 +176,7 @@ def attribute(array: Any, name: str) -> Any:
     if isinstance(member, property):
         if isinstance(array, Ragged) and name in ("shape", "size", "nbytes"):
             return masking.describe(array, name)
-        if ragged.has_shape(array) and name != "T":
+        if ragged.has_shape(array) and name not in ("T", "mT"):
             return getattr(wrap([], ragged.padded_of(array).type), name)
         return masking.run(member.fget, _as_array(array))  # type: ignore[arg-type]
     if name == "item":

@@ -46,7 +46,7 @@ from masago.ir.dtypes import FLOAT64, INT64, DType, carrier
 
 # The parameters of masago's functions that take values. Any other sets a shape, an axis or a mode.
 _OPERANDS = {
-    "self", "a", "m", "x", "y", "array", "arrays", "object", "operands", "rest", "condition", "a_min",
+    "self", "a", "b", "m", "x", "y", "array", "arrays", "object", "operands", "rest", "condition", "a_min",
     "a_max", "min", "max", "fill_value", "value", "target", "out", "divisor",
 }  # fmt: skip
 _FILLS = frozenset(("cval", "constant_values", "initial"))  # numbers, or tuples of them

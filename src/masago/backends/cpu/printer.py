@@ -25,6 +25,7 @@ _SIGNATURE = f"void @{ENTRY}(ptr %arguments, ptr %scratch, i32 %x, i32 %y, i32 %
 
 # Up to this cost, running a block for no lane is cheaper than asking whether there is one.
 _UNGUARDED_COST = 8
+_LINEAR = Spread(1, False)
 
 
 def print_kernel(kernel: ir.Kernel, processor: Processor) -> str:
@@ -152,7 +153,9 @@ class _Printer:
             return self.arrays[instr.memory], self.lanes(instr.args[0])
         row, terms = self.rows[instr]
         wide = (self.out.resize(self.scalar(term), "i64", signed=True) for term in terms)
-        return row, Lanes(reduce(partial(self.out.binary, "add"), wide), 1, None)
+        return row, Lanes(
+            reduce(partial(self.out.binary, "add"), wide), self.spreads[instr.args[0]].stride, None
+        )
 
     def find_rows(self, loop: ir.Loop) -> None:
         """Works out before a loop the addresses in shared memory from which its accesses move along."""
@@ -164,7 +167,7 @@ class _Printer:
                 while start in sums:
                     start, term = sums[start]
                     terms.insert(0, term)
-                if terms and start in self.values and self.spreads[instr.args[0]] == Spread(1, False):
+                if terms and start in self.values and self.spreads[instr.args[0]] in (UNIFORM, _LINEAR):
                     if (key := (instr.memory, start)) not in found:
                         found[key] = self.arrays[instr.memory].onwards(self.scalar(start))
                     self.rows[instr] = found[key], terms

@@ -8,11 +8,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from math import gcd
 
 from masago import ir
 from masago.graph import Call, Excerpt, Operation
 from masago.graph.routines import Compute, free_values, kind_of
 from masago.runtime.routines.code import has_offset, repeat, rewritten, unread
+
+_WIDEST_VECTOR = 16  # elements
+_DEEPEST_OFFSET = 8  # operations
 
 
 def prepared(body: ir.Block) -> ir.Block:
@@ -34,6 +38,22 @@ def _with_literals(
     params = tuple(param for param in old.params if param not in literals)
     function = ir.Function(old.name, params, rewritten(old.body, ir.Rewriter(literals.items())))
     return tuple(replace(call, function=function) for call in calls)
+
+
+def _alignment(offset: ir.Value, depth: int = 0) -> int:
+    """A power of two that is sure to divide an integer. It lets a kernel load a moving part in vectors."""
+    if isinstance(offset, ir.Const):
+        return gcd(int(offset.value), _WIDEST_VECTOR)
+    instr = ir.current().definition(offset)
+    if not instr or instr.op not in ("mul", "add", "sub") or depth > _DEEPEST_OFFSET:
+        return 1
+    a, b = (_alignment(arg, depth + 1) for arg in instr.args)
+    return min(a * b, _WIDEST_VECTOR) if instr.op == "mul" else min(a, b)
+
+
+@lru_cache(maxsize=1 << 12)
+def _aligned(excerpt: Excerpt, alignment: int) -> Excerpt:
+    return replace(excerpt, alignment=alignment)
 
 
 class _Preparer(ir.Rewriter):
@@ -65,6 +85,8 @@ class _Preparer(ir.Rewriter):
         if operation.size == 0:
             return unread(instr.results)
         if has_offset(operation) and not isinstance(args[-1], ir.Const):
+            if isinstance(operation, Excerpt) and (alignment := _alignment(args[-1])) > 1:
+                instr = replace(instr, operations=(_aligned(operation, alignment),))
             # It is packed as an argument even in a run in which its check fails.
             args[-1] = ir.emit("max", ir.emit("min", args[-1], kind_of(args[0]).size - 1), 0)
         if isinstance(operation, Call) and not isinstance(operation, Excerpt):

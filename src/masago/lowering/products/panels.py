@@ -1,0 +1,133 @@
+"""A product's tile on a CPU. A workgroup's lanes are a panel of columns, and go down it in blocks of rows.
+
+For each chunk of the depth, both operands' parts are first computed into scratch memory, where they lie at
+fixed strides. The innermost loop is then only loads from the cache and multiplications.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from masago import ir
+from masago.device import Target
+from masago.lowering.affine import Affine
+from masago.lowering.draft import thread_index
+from masago.lowering.products.tile import Tile, accumulated
+from masago.lowering.walk import State, repeat
+from masago.schedule import Body, ceil_div
+from masago.schedule.blocking import round_up
+from masago.schedule.products import CPU_TILE, LEFT, RIGHT, VECTOR
+
+
+class Panels(Tile):
+    def __init__(self, body: Body, target: Target) -> None:
+        super().__init__(body, target)
+        self.height, self.lanes = self.tiles.block
+        # Sized for the largest tile, so that the code does not depend on this one's.
+        rows, columns, depth = (round_up(n + self.height, self.lanes) for n in CPU_TILE)
+        dtype = self.product.dtype
+        self.left, self.right, self.sums = (
+            ir.Memory(dtype, n) for n in (rows * depth, depth * columns, rows * columns)
+        )
+        self.left_strides = (depth, 1) if self.matrices.runs_deep(LEFT) else (1, rows)
+        self.panel_stride, self.sum_stride = depth * self.lanes, columns
+
+    @property
+    def workgroup(self) -> int:
+        return self.lanes
+
+    def each(self, count: int, name: str, visit: Callable[[ir.Value, Affine], object]) -> None:
+        def step(number: ir.Value, _: State) -> State:
+            visit(number, self.indexer.variable(number, 0, count - 1))
+            return ()
+
+        repeat(self.draft.limit(count, name), (), step)
+
+    def compute(self, group: Sequence[ir.Value]) -> None:
+        (tall, wide), chunk = self.tiles.tile, self.tiles.chunk
+        self.lane = thread_index("local", self.lanes)
+        self.own = self.indexer.variable(self.lane, 0, self.lanes - 1)
+        self.corner = [
+            self.indexer.variable(number, 0, ceil_div(extent, n) - 1) * n
+            for number, extent, n in zip(group, self.extents, self.tiles.tile, strict=True)
+        ]
+        self.chunks = ceil_div(self.share, chunk)
+
+        def one_chunk(number: ir.Value, index: Affine) -> None:
+            start = self.split * self.share + index * chunk
+            self.pack_left(start)
+            if tall > self.height:
+                self.each(chunk, "depth", partial(self.pack_right, start))
+
+            def one_panel(panel: ir.Value, across: Affine) -> None:
+                self.each(tall // self.height, "blocks", partial(self.block, number, start, panel, across))
+
+            self.each(wide // self.lanes, "panels", one_panel)
+
+        self.each(self.chunks, "chunks", one_chunk)
+
+    def pack_left(self, start: Affine) -> None:
+        """The lanes go the way that the operand lies in memory."""
+        extents, is_deep = (self.tiles.tile[LEFT], self.tiles.chunk), self.matrices.runs_deep(LEFT)
+        slow, fast = extents if is_deep else extents[::-1]
+
+        def line(number: ir.Value, index: Affine) -> None:
+            def vector(count: ir.Value, vectors: Affine) -> None:
+                along = vectors * self.lanes + self.own
+                row, deep = (index, along) if is_deep else (along, index)
+                (value,) = self.read(LEFT, [self.corner[LEFT] + row], [start + deep])
+                ir.store(self.left, number * max(self.left_strides) + count * self.lanes + self.lane, value)
+
+            self.each(ceil_div(fast, self.lanes), "vectors", vector)
+
+        self.each(slow, "lines", line)
+
+    def column(self, panel: Affine) -> Affine:
+        return self.corner[RIGHT] + panel * self.lanes + self.own
+
+    def pack_right(self, start: Affine, deep: ir.Value, index: Affine) -> None:
+        def vector(number: ir.Value, panel: Affine) -> None:
+            (value,) = self.read(RIGHT, [self.column(panel)], [start + index])
+            ir.store(self.right, number * self.panel_stride + deep * self.lanes + self.lane, value)
+
+        self.each(self.tiles.tile[RIGHT] // self.lanes, "panels", vector)
+
+    def block(
+        self, chunk: ir.Value, start: Affine, panel: ir.Value, across: Affine, block: ir.Value, down: Affine
+    ) -> None:
+        height, trips = self.height, self.tiles.chunk // VECTOR
+        row_stride, deep_stride = self.left_strides
+        corner = block * (height * self.sum_stride) + panel * self.lanes + self.lane
+        top, head = block * (height * row_stride), panel * self.panel_stride + self.lane
+        kept = [corner + row * self.sum_stride for row in range(height)]
+
+        def step(trip: ir.Value, totals: State) -> State:
+            left, right = top + trip * (VECTOR * deep_stride), head + trip * (VECTOR * self.lanes)
+            deep = start + self.indexer.variable(trip, 0, trips - 1) * VECTOR
+            for k in range(VECTOR):
+                if self.tiles.tile[LEFT] > height:
+                    rights: State = ir.load(self.right, right + k * self.lanes)
+                else:  # no other block will read it
+                    rights = self.read(RIGHT, [self.column(across)], [deep + k])
+                totals = [
+                    accumulated(
+                        [total], ir.load(self.left, left + (row * row_stride + k * deep_stride)), rights
+                    )[0]
+                    for row, total in enumerate(totals)
+                ]
+            return totals
+
+        def keep() -> None:
+            for place, total in zip(kept, totals, strict=True):
+                ir.store(self.sums, place, total)
+
+        def deliver() -> None:
+            for row, total in enumerate(totals):
+                self.deliver(self.corner[LEFT] + down * height + row, {self.column(across): total})
+
+        totals: State = ir.branch(
+            chunk > 0, lambda: [ir.load(self.sums, place)[0] for place in kept], lambda: [self.zero] * height
+        )
+        totals = repeat(self.draft.limit(trips, "trips"), totals, step)
+        ir.branch(chunk + 1 < self.draft.limit(self.chunks, "chunks"), keep, deliver)

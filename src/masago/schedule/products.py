@@ -1,0 +1,201 @@
+"""A product seen as a batch of matrix products, and the tiles in which a target computes it.
+
+A workgroup computes a tile of the result, and each of its threads a block of that, so that every element that
+it loads serves several products.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product as combinations
+from typing import NamedTuple
+
+from masago.device import Target
+from masago.graph import Product, Shape
+from masago.schedule.blocking import even_share
+from masago.schedule.tiling import ceil_div, gpu_threads, power_above
+
+LEFT, RIGHT = 0, 1  # the side that has the rows, and the one that has the columns
+VECTOR = 4  # neighbours that a thread loads together, and terms that it adds in one trip
+
+_LONGEST_SUM = 1 << 13  # terms that a thread adds in turn, which bounds the error and suits a watchdog
+
+# A CPU's block is this many rows of two registers, which leaves four of sixteen for the operands.
+_CPU_ROWS = 6
+CPU_TILE = 96, 128, 256  # rows, columns and depth at most: both operands' parts then fit the second cache
+_CPU_SHARE = 1 << 17  # products that are worth a further core
+
+# A GPU's costs, in the time of one product on one core.
+_SHARED_LOAD, _CACHED_LOAD, _DISTANT_LOAD = 1, 3, 13  # of one word; the last is from the second cache
+_LATENCY = 50_000  # of a load from there
+_EXCHANGE = 12  # for a value that the slices of a workgroup add up
+_SECTOR = 32  # the bytes that a load brings at least
+
+
+class Matrices(NamedTuple):
+    """The axes of a product's views, by what they are to its matrices. Those of length 1 are left out."""
+
+    product: Product
+    batch: Shape
+    outer: tuple[Shape, Shape]  # of the rows and of the columns, which include the result's last if they can
+    depth: Shape
+    operands: tuple[int, int]  # which is on each side
+
+    @staticmethod
+    def of(product: Product) -> Matrices:
+        views = [access.view for access in product.accesses]
+        long = [axis for axis, extent in enumerate(product.source_shape) if extent > 1]
+        kept = [axis for axis in long if axis not in product.axes]
+        own = [tuple(x for x in kept if views[k].strides[x] and not views[1 - k].strides[x]) for k in (0, 1)]
+        right = int(own[1][-1:] >= own[0][-1:])
+        batch = tuple(axis for axis in kept if axis not in own[0] + own[1])
+        depth = tuple(axis for axis in long if axis in product.axes)
+        return Matrices(product, batch, (own[1 - right], own[right]), depth, (1 - right, right))
+
+    def shape(self, axes: Shape) -> Shape:
+        return tuple(self.product.source_shape[axis] for axis in axes)
+
+    @property
+    def extents(self) -> tuple[int, int, int, int]:
+        """Of the batch, the rows, the columns and the depth."""
+        batch, rows, columns, depth = (
+            math.prod(self.shape(x)) for x in (self.batch, *self.outer, self.depth)
+        )
+        return batch, rows, columns, depth
+
+    def strides(self, side: int, axes: Shape) -> Shape:
+        return tuple(self.product.accesses[self.operands[side]].view.strides[axis] for axis in axes)
+
+    def runs_deep(self, side: int) -> bool:
+        """Whether that side's neighbours in memory lie along the depth, and not along its rows or columns."""
+        across, deep = (self.strides(side, axes[-1:]) for axes in (self.outer[side], self.depth))
+        return not across or 0 < abs(deep[0]) < abs(across[0])
+
+    @property
+    def is_plain_sum(self) -> bool:
+        """Whether tiles would share nothing, and the sums run along memory, as a reduction's like to."""
+        _, rows, _, _ = self.extents
+        return rows == 1 and self.runs_deep(RIGHT)
+
+
+class Tiles(NamedTuple):
+    block: tuple[int, int]  # the rows and columns of a thread
+    tile: tuple[int, int]  # and of a workgroup
+    slices: int = 1  # on a GPU, the threads that share a block, each with a part of the depth
+    chunk: int = 0  # the depth that goes through shared memory at a time; 0 if threads load for themselves
+    splits: int = 1  # the workgroups that share a tile. A further kernel then adds up their results.
+
+    def counts(self, matrices: Matrices) -> tuple[int, int, int]:
+        """Of workgroups: along the columns, along the rows, and over the batch and the splits."""
+        batch, rows, columns, _ = matrices.extents
+        return ceil_div(columns, self.tile[RIGHT]), ceil_div(rows, self.tile[LEFT]), batch * self.splits
+
+    def share(self, matrices: Matrices) -> int:
+        """The depth of one split. All but the last are whole chunks, or whole vectors in each slice."""
+        depth = matrices.extents[3]
+        unit = self.chunk or self.slices * VECTOR
+        return depth if self.splits == 1 else ceil_div(depth, self.splits * unit) * unit
+
+
+@lru_cache(maxsize=1024)
+def tiles_for(product: Product, target: Target) -> Tiles:
+    matrices = Matrices.of(product)
+    if target.lockstep:
+        return _cpu_tiles(matrices, target)
+    return min(gpu_options(matrices, target), key=lambda tiles: seconds(matrices, tiles, target))
+
+
+def _with_splits(tiles: Tiles, matrices: Matrices, wanted: int) -> Tiles:
+    """With at least those that keep each sum short, and none that is empty."""
+    depth = matrices.extents[3]
+    tiles = tiles._replace(splits=max(wanted, ceil_div(depth, _LONGEST_SUM * tiles.slices)))
+    return tiles._replace(splits=ceil_div(depth, tiles.share(matrices)))
+
+
+def _cpu_tiles(matrices: Matrices, target: Target) -> Tiles:
+    """A block's columns are the lanes of a workgroup. With few rows, more registers hide the latency."""
+    batch, rows, columns, depth = matrices.extents
+    register = 4 * target.subgroup // matrices.product.dtype.itemsize
+    height = ceil_div(rows, ceil_div(rows, _CPU_ROWS))
+    registers = 8 if height == 1 else 4 if height == 2 else 2
+    width = min(register * registers, max(power_above(columns), register))
+    tile = [
+        even_share(n, most, unit)
+        for n, most, unit in zip((rows, columns), CPU_TILE, (height, width), strict=False)
+    ]
+    cores = max(min(target.cores, batch * rows * columns * depth // _CPU_SHARE), 1)
+
+    def made() -> Tiles:
+        return Tiles((height, width), (tile[LEFT], tile[RIGHT]), chunk=even_share(depth, CPU_TILE[2], VECTOR))
+
+    # The longer side is cut until the cores have equal shares.
+    while (count := math.prod(made().counts(matrices))) % cores and count < 4 * cores:
+        sides = [side for side, unit in enumerate((height, width)) if tile[side] > unit]
+        if not sides:
+            return _with_splits(made(), matrices, cores // count)
+        side = max(sides, key=tile.__getitem__)
+        unit = (height, width)[side]
+        tile[side] = even_share((rows, columns)[side], tile[side] - unit, unit)
+    return _with_splits(made(), matrices, 1)
+
+
+def shared_words(tiles: Tiles) -> int:
+    """The elements of shared memory that a GPU's workgroup needs. Rows are padded, to fall in other banks."""
+    rows, columns = tiles.tile
+    return 2 * tiles.chunk * (rows + columns + 2 * VECTOR) + (tiles.slices > 1) * tiles.slices * (
+        rows * columns + VECTOR
+    )
+
+
+def gpu_options(matrices: Matrices, target: Target) -> Iterator[Tiles]:
+    _, rows, columns, depth = matrices.extents
+    threads, itemsize = gpu_threads(target), matrices.product.dtype.itemsize
+    powers = [1 << k for k in range(threads.bit_length())]
+
+    def sides(extent: int) -> list[tuple[int, int]]:
+        """A block's length and a tile's, short of those that would be half empty."""
+        blocks = [n for n in (1, 2, 4, 8) if n < 2 * extent]
+        return [(n, n * count) for n in blocks for count in powers if count == 1 or n * count < 2 * extent]
+
+    for (height, tall), (width, wide) in combinations(sides(rows), sides(columns)):
+        slices = threads * height * width // (tall * wide)
+        if not slices or (height * width + 2 * (height + width)) * itemsize > 4 * target.registers - 64:
+            continue
+        stages = slices == 1 and min(height, width) >= VECTOR
+        for chunk in [0, *(n for n in (8, 16) if stages and min(tall, wide) * n >= VECTOR * threads)]:
+            tiles = Tiles((height, width), (tall, wide), slices, chunk)
+            # Some room is left for the exchanges of a target that cannot shuffle.
+            if shared_words(tiles) * itemsize <= target.max_shared_bytes - 8 * threads:
+                yield _with_splits(tiles, matrices, 1)
+                idle = 2 * target.cores // math.prod(tiles.counts(matrices))
+                if (splits := min(idle, depth // (16 * slices))) > 1:
+                    yield _with_splits(tiles, matrices, splits)
+
+
+def seconds(matrices: Matrices, tiles: Tiles, target: Target) -> float:
+    """Roughly how long the tiles take, with their launches."""
+    (height, width), (tall, wide) = tiles.block, tiles.tile
+    words = matrices.product.dtype.itemsize // 4
+    step = tiles.chunk or VECTOR * tiles.slices
+    trips = ceil_div(tiles.share(matrices), step)
+    waves = ceil_div(math.prod(tiles.counts(matrices)), target.cores)
+    work: float = tall * wide * trips * step * words
+    if not target.lockstep:
+        load = _SHARED_LOAD if tiles.chunk else _CACHED_LOAD
+        work *= 1 + load * (height + width) / (height * width)
+        least = _SECTOR // (4 * words)
+        spans = (n if matrices.runs_deep(side) else max(n, least) for side, n in enumerate(tiles.tile))
+        work = max(work, _DISTANT_LOAD * sum(spans) * trips * step * words)
+        work += _EXCHANGE * tall * wide * tiles.slices * words * (tiles.slices > 1)
+        # Several trips' loads are in flight together, and so are those of several workgroups.
+        waits = trips if tiles.chunk else ceil_div(trips, in_flight(tiles))
+        work += _LATENCY * waits / min(waves, 4) * (0.25 if tiles.chunk else 1)
+    launches = 2 + 3 * (tiles.splits > 1)
+    return launches * target.launch_seconds + waves * work * target.cores / target.additions_per_second
+
+
+def in_flight(tiles: Tiles) -> int:
+    """How many trips a thread that loads for itself makes at once."""
+    return max(32 // sum(tiles.block), 1)

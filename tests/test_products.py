@@ -1,0 +1,174 @@
+"""Matrix products and their kin: NumPy's values, every tiling, and what fuses."""
+
+import random
+
+import numpy as np
+import pytest
+from compare import DTYPES, agree, kernel_count, same, sample, target
+
+import masago as mg
+from masago.lowering import lower
+from masago.schedule import products
+
+
+def whole(shape, dtype="f4", seed=0):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
+
+
+def operands(*shapes):
+    return [whole(shape, seed=seed) for seed, shape in enumerate(shapes)]
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(64, 100), (100, 32)],
+        [(37, 301), (301, 131)],
+        [(1, 70), (70, 90)],
+        [(3, 20000), (20000, 5)],
+        [(700,), (700,)],
+        [(50, 70), (70,)],
+        [(70,), (3, 70, 40)],
+        [(2, 1, 5, 9), (3, 9, 7)],
+        [(5, 1), (1, 7)],
+        [(0, 3), (3, 4)],
+        [(3, 0), (0, 4)],
+    ],
+    ids=str,
+)
+def test_matmul(device, shapes):
+    agree(lambda xp, a, b: a @ b, *operands(*shapes))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_dtype(device, dtype):
+    make = whole if dtype.kind == "f" else sample
+    agree(lambda xp, a, b: a @ b, make((9, 11), dtype), make((11, 6), dtype, seed=1))
+
+
+def test_mixed_dtypes_and_host_operands(device):
+    a, b = whole((4, 5), "i2"), whole((5, 3))
+    same(mg.asarray(a) @ b, a @ b)
+    same(a @ mg.asarray(b), a @ b)
+    same(np.matmul(mg.asarray(a), mg.asarray(b)), a @ b)
+    same(mg.matmul(a, a.T, dtype="f4"), np.matmul(a, a.T, dtype="f4"))
+
+
+def test_float32_keeps_all_its_bits(device):
+    a = np.full((64, 64), 1 + 2**-20, "f4")
+    same(mg.asarray(a) @ mg.eye(64, dtype="f4"), a)
+
+
+def test_a_long_sum_is_accurate(device):
+    a = mg.full((2, 10**6), 0.1, "f4")
+    same(a @ a.T, np.full((2, 2), 1e4, "f4"), rtol=1e-4)
+
+
+def test_nan_and_infinity_stay_in_their_rows(device):
+    a, b = whole((7, 13)), abs(whole((13, 9), seed=1)) + 1
+    a[6, 12], a[2, 0] = np.inf, np.nan
+    agree(lambda xp, a, b: a @ b, a, b)
+
+
+def test_views_are_not_copied(device):
+    a, b = operands((40, 30), (50, 80))
+    x, y = mg.asarray(a).T[::-1], mg.asarray(b)[5:, ::2].T
+    assert kernel_count(x @ y) == 1
+    same(x @ y, a.T[::-1] @ b[5:, ::2].T)
+
+
+def test_prologue_and_epilogue_share_the_kernel(device):
+    def layer(xp, pixels, weights, bias):
+        return xp.maximum((pixels.astype("f4") / 4) @ weights + bias, 0)
+
+    arrays = sample((33, 50), "u1"), *operands((50, 20), (20,))
+    assert kernel_count(layer(mg, *map(mg.asarray, arrays))) == 1
+    agree(layer, *arrays)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_tiling(device, seed, monkeypatch):
+    rng = random.Random(seed)
+    rows, columns, depth = (rng.choice([3, 20, 66, 131, 200]) for _ in range(3))
+    if seed % 2:
+        rows, columns = rows + 100, columns + 100
+
+    def any_tiles(product, target):
+        options = list(products.gpu_options(products.Matrices.of(product), target))
+        return rng.choice([tiles for tiles in options if bool(tiles.chunk) == seed % 2] or options)
+
+    if not target().lockstep:
+        monkeypatch.setattr(products, "tiles_for", any_tiles)
+    a, b = operands((2, rows, depth), (depth, columns))
+    flipped = [rng.random() < 0.5 for _ in range(2)]
+    x, y = (mg.asarray(x.mT.copy()).mT if flip else mg.asarray(x) for x, flip in zip((a, b), flipped))
+    same(x @ y + 1, a @ b + 1)
+    lower.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda xp, a, b: xp.dot(a, b),
+        lambda xp, a, b: a[0].dot(b[0, :, 0]),
+        lambda xp, a, b: xp.dot(a[0, 0, 0], b),
+        lambda xp, a, b: xp.inner(a, b.mT),
+        lambda xp, a, b: xp.outer(a[0], b[1]),
+        lambda xp, a, b: xp.tensordot(a, b),
+        lambda xp, a, b: xp.tensordot(a, b, ([2, 1], [1, 0])),
+        lambda xp, a, b: xp.tensordot(a[0], b[0, 0], 0),
+        lambda xp, a, b: xp.einsum("ijk,jkl->lji", a, b),
+        lambda xp, a, b: xp.einsum("ijk,jkl", a, b),
+        lambda xp, a, b: xp.einsum("...k, ...kl -> ...l", a, b),
+        lambda xp, a, b: xp.einsum("ijk,jkl,mk,ml->im", a, b, a[0], b[:, 0]),
+        lambda xp, a, b: xp.einsum("ijj->ji", b[:, :5, :5]),
+        lambda xp, a, b: xp.einsum("ii", b[0, :5, :5]),
+        lambda xp, a, b: xp.einsum("ijk,jkl->", a, b[:1]),
+        lambda xp, a, b: xp.einsum(a, [0, 1, 2], b, [1, 2, 30], [30, 0]),
+    ],
+)
+def test_other_products(device, program):
+    agree(program, *operands((3, 4, 5), (4, 5, 6)))
+
+
+def test_out_and_in_place(device):
+    def program(xp, a, b):
+        a @= b
+        xp.matmul(b, b.T, out=b)
+        xp.einsum("ii->i", b)[:] = 7
+        return a @ b
+
+    agree(program, *operands((3, 4), (4, 4)))
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (lambda a: a @ a, r"\(2, 3\) and \(2, 3\)"),
+        (lambda a: a @ 2, "no axes"),
+        (lambda a: mg.ones((2, 3, 2), "f4") @ mg.ones((3, 2, 3), "f4"), "broadcast"),
+        (lambda a: mg.tensordot(a, a, 1), "do not match"),
+        (lambda a: mg.matmul(a, a.T, out=a), "`out` has shape"),
+        (lambda a: mg.einsum("ij,jk", a, a), "'j' have different lengths"),
+        (lambda a: mg.einsum("ii", a), "different lengths"),
+        (lambda a: mg.einsum("ijk", a), "not for an operand"),
+        (lambda a: mg.einsum("ij->k", a), "distinct"),
+        (lambda a: mg.einsum("i1", a), "only letters"),
+        (lambda a: mg.einsum("ij,jk", a), "for 2 operands"),
+    ],
+)
+def test_errors(program, message):
+    with pytest.raises(ValueError, match=message):
+        program(mg.ones((2, 3), "f4"))
+
+
+def test_under_jit(device):
+    def program(xp, batches, w):
+        for x in batches:
+            w = w - np.einsum("ki,kj->ij", x, x.dot(w) % 3) + (w.mT @ w % 2).sum()
+            w = w % 5
+        return w
+
+    batches, w = operands((12, 8, 20), (20, 6))
+    same(mg.jit(program)(mg, mg.asarray(batches), mg.asarray(w)), program(np, batches, w))
