@@ -223,3 +223,14 @@ def test_the_cost_model_fuses_the_steps_on_a_large_grid(compiler, scheme):
     order = in_order(nodes)
     graph = entries([nodes[place] for place in order])
     assert len(schedule(graph, [order.index(k) for k in range(len(roots))], target).stages) <= 3
+
+
+@pytest.mark.parametrize("width", [159, 160, 161, 290])
+def test_one_step_and_its_greatest_change_on_long_rows(device, width):
+    def step(xp, u):
+        new = u + laplacian(xp, u)
+        return new, abs(new - u).max()
+
+    u = sample((12, width), "f4")
+    for result, expected in zip(mg.eval(*step(mg, mg.asarray(u))), step(np, u)):
+        same(result, expected)

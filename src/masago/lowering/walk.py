@@ -3,6 +3,7 @@
 The work of a trip is emitted twice. The interior version computes all of the trip's indices together,
 with vector loads and with no boundary tests: whatever it would have tested, it assumes. The border
 version takes one index at a time and tests everything. A guard made of those assumptions chooses.
+On a CPU, the trips along a row that are then sure to pass it have a loop of their own, with no guard.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from masago import ir
 from masago.ir.dtypes import BOOL, INT64
-from masago.lowering.affine import Affine
+from masago.lowering.affine import Affine, Interval
 from masago.lowering.draft import Draft, thread_index
 from masago.schedule import Tiling, ceil_div
 
@@ -26,13 +27,20 @@ class Point(NamedTuple):
 State: TypeAlias = Sequence[ir.Value]
 Visit: TypeAlias = Callable[[Sequence[Point], State], State]
 
+_SHORTEST_RUN = 8  # trips; fewer do not repay a loop of their own
 
-def repeat(count: ir.Value, state: State, step: Callable[[ir.Value, State], State]) -> State:
+
+def repeat(
+    count: ir.Value, state: State, step: Callable[[ir.Value, State], State], first: ir.Value | None = None
+) -> State:
+    first = ir.const(0, INT64) if first is None else first
     if isinstance(count, ir.Const) and count.value == 1:
-        return step(ir.const(0, INT64), state)
-    initial = [ir.const(0, INT64), *state]
+        return step(first, state)
     _, *state = ir.loop(
-        initial, lambda trip, *_: trip < count, lambda trip, *rest: [trip + 1, *step(trip, rest)], rolled=True
+        [first, *state],
+        lambda trip, *_: trip < count,
+        lambda trip, *rest: [trip + 1, *step(trip, rest)],
+        rolled=True,
     )
     return state
 
@@ -94,11 +102,19 @@ class Walk:
         column_trips, first_column = self._trips(self.column_chunk, tiling.column_trips, stretches, "across")
 
         def along_row(row: ir.Value, state: State) -> State:
-            return repeat(
-                column_trips,
-                state,
-                lambda k, state: self._trip(first_row + row, first_column + k, visit, state),
-            )
+            if not self.draft.target.lockstep or tiling.column_trips == 1:
+                return repeat(
+                    column_trips,
+                    state,
+                    lambda k, state: self._trip(first_row + row, first_column + k, visit, state)[1:],
+                )
+            stop = first_column + column_trips
+
+            def stretch(column: ir.Value, *state: ir.Value) -> State:
+                last, *after = self._trip(first_row + row, column, visit, state, stop)
+                return [ir.assume(last, 0, stretches - 1) + 1, *after]
+
+            return ir.loop([first_column, *state], lambda column, *_: column < stop, stretch, rolled=True)[1:]
 
         return repeat(row_trips, state, along_row)
 
@@ -111,15 +127,23 @@ class Walk:
             return ir.const(most, INT64), first  # the lanes stay together; the guards stop them
         return ir.emit("min", self.draft.limit(total, name) - first, most), first
 
-    def _trip(self, row: ir.Value, column: ir.Value, visit: Visit, state: State) -> State:
+    def _unit(self, column: ir.Value) -> ir.Value:
+        """The thread's first vector."""
+        tiling = self.tiling
+        start = column * (tiling.lanes * tiling.spread)
+        if self.steps_back or self.flush:
+            start = ir.emit("min", start, self.draft.limit(tiling.extents[2] - tiling.stretch, "last"))
+        return start + self.lane
+
+    def _trip(
+        self, row: ir.Value, column: ir.Value, visit: Visit, state: State, stop: ir.Value | None = None
+    ) -> State:
+        """Gives the last column that it took, and the state. With a `stop`, it may take several."""
         tiling, draft = self.tiling, self.draft
         depth, height, width = tiling.extents
         z = self.coordinate(self.z, depth)
         lanes, vector, spread = tiling.lanes, tiling.vector, tiling.spread
-        start = column * (lanes * spread)
-        if self.steps_back or self.flush:
-            start = ir.emit("min", start, draft.limit(width - tiling.stretch, "last"))
-        unit = start + self.lane  # the thread's first vector
+        unit = self._unit(column)
 
         def border(step: ir.Value, state: State) -> State:
             y = row * tiling.rows + step // (vector * spread)
@@ -133,19 +157,25 @@ class Walk:
         steps = tiling.rows * vector * spread
         rows, units = height // tiling.rows, width // vector - (spread - 1) * lanes
         if rows < 1 or units < 1:
-            return repeat(ir.const(steps, INT64), state, border)
+            return [column, *repeat(ir.const(steps, INT64), state, border)]
+
+        def inside(x: Affine, state: State) -> tuple[State, list[Interval]]:
+            points = [
+                Point(z, y * tiling.rows + down, (x + place * lanes) * vector + across)
+                for down in range(tiling.rows)
+                for place in range(spread)
+                for across in range(vector)
+            ]
+            draft.vector = max(vector, tiling.rows)  # in a fold that keeps its order, the rows are neighbours
+            with self.indexer.interior(None if draft.target.lockstep else x) as assumed:
+                state = visit(points, state)
+            draft.vector = 1
+            return state, assumed
 
         y, x = self.coordinate(row, rows), self.coordinate(unit, units)
-        points = [
-            Point(z, y * tiling.rows + down, (x + place * lanes) * vector + across)
-            for down in range(tiling.rows)
-            for place in range(spread)
-            for across in range(vector)
-        ]
-        draft.vector = max(vector, tiling.rows)  # in a fold that keeps its order, the rows are neighbours
-        with self.indexer.interior(None if draft.target.lockstep else x) as assumed:
-            interior = ir.nested(lambda: visit(points, state))
-        draft.vector = 1
+        with ir.current().inside(ir.Block()) as interior:
+            after, assumed = inside(x, state)
+        interior.yields = tuple(after)
 
         tests = (
             [] if self.steps_back else [row < draft.limit(rows, "rows"), unit < draft.limit(units, "units")]
@@ -158,7 +188,22 @@ class Walk:
         for test in tests:
             guard &= ir.add(ir.All((test,), (ir.Value(BOOL),)))[0] if draft.target.lockstep else test
         if steps == 1 and not assumed and (self.steps_back or not draft.target.lockstep):
-            return ir.current().join(guard, interior, ir.nested(lambda: state))
-        return ir.current().join(
-            guard, interior, ir.nested(lambda: repeat(ir.const(steps, INT64), state, border))
-        )
+            return [column, *ir.current().join(guard, interior, ir.nested(lambda: state))]
+        outside = ir.nested(lambda: repeat(ir.const(steps, INT64), state, border))
+
+        # Once the guard holds it goes on holding up to a known column, unless it mixes x with the others.
+        fixed = {atom for atom, _ in (*z.terms, *y.terms)}
+        moving = [each for each in assumed if not fixed.issuperset(atom for atom, _ in each.value.terms)]
+        clear = (min([units - 1, *(each.high for each in moving)]) + 1) // (lanes * spread)
+        if stop is None or not assumed or clear < _SHORTEST_RUN or any(each.value != x for each in moving):
+            return [column, *ir.current().join(guard, interior, outside)]
+
+        def run_on() -> State:
+            end = ir.emit("max", ir.emit("min", stop, draft.limit(clear, "clear")), column + 1)
+            after = repeat(
+                end, state, lambda k, state: inside(self.coordinate(self._unit(k), units), state)[0], column
+            )
+            return [end - 1, *after]
+
+        outside.yields = (column, *outside.yields)
+        return ir.current().join(guard, ir.nested(run_on), outside)
