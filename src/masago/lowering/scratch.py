@@ -221,15 +221,18 @@ class _Tile:
 
     def _row_slot(self, read: Read, row: Sequence[ir.Value]) -> ir.Value:
         """Where in its scratch buffer x = 0 would be, but for offsets on axes that are not swept."""
+        key = ("row", read.field, read.offsets[: self.blocking.swept], *row)
+        return ir.current().remember(key, lambda: self._find_row(read, row))
+
+    def _find_row(self, read: Read, row: Sequence[ir.Value]) -> ir.Value:
         ring, margins = self.rings[read.field], self.margins
         behind, back = ring.berths[read.field]
-        places = [
-            value - start + margin for value, start, margin in zip(row, self.starts, margins, strict=False)
-        ]
+        places: list[ir.Value] = []
+        for value, start, margin, extent in zip(row, self.starts, margins, self.blocking.tile, strict=False):
+            offset = 0 if places else read.offsets[0]
+            places.append(ir.assume(value - start + (margin + offset), 0, extent + 2 * margin))
         if places:
-            ahead = (self.pipeline.lags[read.field] - behind) % ring.slots
-            most = self.blocking.tile[0] + 2 * margins[0] + ahead
-            places[0] = ir.assume(places[0] + (read.offsets[0] + ahead), 0, most) % ring.slots
+            places[0] = (places[0] + (self.pipeline.lags[read.field] - behind) % ring.slots) % ring.slots
         origin = margins[-1] + [*ring.berths.values()][-1].back - back
         slot = sum(map(operator.mul, places, (ring.pitch, *self.strides)), origin - self.starts[-1])
         return ir.assume(slot, -self.pipeline.extents[-1], ring.length)

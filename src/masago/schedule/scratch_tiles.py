@@ -18,11 +18,12 @@ from masago.schedule.terms import Field
 
 _CORE_CACHE = 480 << 10
 _SPILL = 1.05  # how much slower a larger scratch buffer is, in the cache that the cores share
-_MOST_CODE = 3000  # in additions; this much takes about a second to compile
+_MOST_CODE = 3600  # in additions; this much takes a second or two to compile
 _PASS_CODE = 12
 _SHARED_LOADS = 0.8  # how much more work a lone row is than one of a very tall band
 _LEAST_BYTES, _MOST_LANES = 32, 64
 _STORE_COST = 1.0
+_INTEGER_COST = 0.5  # a core has about twice as many units for them as for adding floats
 _UNHIDDEN = 0.7  # loading and storing are passes of their own, which the steps' prefetches hide in part
 _PASS_COST = 120  # of starting a loop along a row, in vector additions
 
@@ -146,6 +147,7 @@ def _seconds(pipeline: Pipeline, blocking: Blocking, target: Target) -> float:
     *across, width = (n + (high - low) / 2 * (n < extent) for n, (low, high), extent in axes)
     additions = pipeline.cost + _STORE_COST * len(pipeline.fields)
     additions *= max(map(pipeline.itemsize, pipeline.fields)) / 4
+    additions *= 1 if any(pipeline.dtype(field).kind == "f" for field in pipeline.fields) else _INTEGER_COST
     additions *= 1 + _SHARED_LOADS / blocking.rows
     passes = _PASS_COST * target.subgroup * len(pipeline.fields) / blocking.rows
     rows = round_up(blocking.tiles(pipeline), target.cores) * math.prod(across)
