@@ -117,7 +117,7 @@ def test_a_small_update_costs_the_small_part(device):
 
 def test_bad_indices_and_assignments(device):
     a = mg.zeros((2, 3), "u1")
-    for key in (2, (0, 0, 0), 1.0, "x", [0], a > 0, True):
+    for key in (2, (0, 0, 0), 1.0, "x", [2], a > 0, True):
         with pytest.raises(IndexError):
             a[key]
     with pytest.raises(ValueError, match="could not broadcast"):

@@ -18,10 +18,12 @@ _EXPORTS = {
         "zeros zeros_like"
     ),
     "masago.array.elementwise": "clip round where",
+    "masago.array.gathering": "take take_along_axis",
     "masago.array.indexing": (
         "broadcast_arrays broadcast_to expand_dims flip moveaxis ravel reshape squeeze swapaxes transpose"
     ),
     "masago.array.jit": "callback jit",
+    "masago.array.joining": "concat concatenate stack",
     "masago.array.padding": "pad roll",
     "masago.array.parallel": "fromfunction map neighbourhood reduce stencil",
     "masago.array.products": "dot inner matmul outer tensordot",
@@ -87,6 +89,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         zeros_like as zeros_like,
     )
     from masago.array.elementwise import clip as clip, round as round, where as where
+    from masago.array.gathering import take as take, take_along_axis as take_along_axis
     from masago.array.indexing import (
         broadcast_arrays as broadcast_arrays,
         broadcast_to as broadcast_to,
@@ -100,6 +103,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         transpose as transpose,
     )
     from masago.array.jit import callback as callback, jit as jit
+    from masago.array.joining import concat as concat, concatenate as concatenate, stack as stack
     from masago.array.padding import pad as pad, roll as roll
     from masago.array.parallel import (
         fromfunction as fromfunction,

@@ -217,6 +217,9 @@ class Array:
     def round(self, decimals: int = 0, out: Any = None) -> Any:
         return elementwise.round(self, decimals, out)
 
+    def take(self, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
+        return gathering.take(self, indices, axis, out, mode)
+
     def dot(self, b: Any, out: Any = None) -> Any:
         return products.dot(self, b, out)
 
@@ -299,9 +302,9 @@ from masago.array import (  # noqa: E402
 from masago.frontend import registry, ufuncs  # noqa: E402
 
 if TYPE_CHECKING:
-    from masago.array import parallel, products
+    from masago.array import gathering, parallel, products
 else:  # what many programs never call
-    lazy.defer(globals(), "masago.array.parallel", "masago.array.products")
+    lazy.defer(globals(), "masago.array.gathering", "masago.array.parallel", "masago.array.products")
 
 for _name, _method in (operators.methods() | reductions.METHODS | indexing.METHODS).items():
     setattr(Array, _name, _method)

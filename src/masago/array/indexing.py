@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 
+from masago import lazy
 from masago.array import creation, elementwise, parts
 from masago.array.core import Array
 from masago.array.making import Rule, build, wrap
@@ -26,10 +27,18 @@ from masago.runtime.settings import in_force
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from masago.array import gathering
+else:
+    lazy.defer(globals(), "masago.array.gathering")
+
 _BYTE = np.zeros(1, np.uint8)
 _new = object.__new__
 _boxes: Bounded[tuple[Any, ...], ArrayType] = Bounded(1 << 12)  # by the whole, and the bounds of two slices
 _known_box = _boxes.get
+
+
+class _NotAView(IndexError):
+    """A key has an array in it. Looking for one beforehand would slow every slice."""
 
 
 def _derive(view: View, change: Callable[[NDArray[Any]], NDArray[Any]]) -> View:
@@ -58,14 +67,13 @@ def _plain(part: Any) -> Any:
     if isinstance(part, bool | np.bool_ | list | tuple | range) or (
         is_array and (part.ndim or part.dtype == bool)
     ):
-        raise IndexError(
-            "masago arrays take integers, slices, ... and None as indices, not arrays, lists or bools; "
-            "select with mg.where(mask, a, b), or gather with indices.map(lambda i: a[i])"
-        )
+        raise _NotAView
     try:
         return index(part)
     except TypeError:
-        raise IndexError(f"only integers, slices, ... and None are valid indices, not {part!r}") from None
+        raise IndexError(
+            f"only integers, integer arrays, slices, ... and None are valid indices, not {part!r}"
+        ) from None
 
 
 @lru_cache(maxsize=1 << 12)
@@ -132,7 +140,12 @@ def get_item(a: Array, key: Any) -> Array:
         part = _new(Array)  # `wrap`, without the call
         part._cell, part._type = a._cell, found
         return part
-    found, is_scalar = select(a._type, key)
+    try:
+        found, is_scalar = select(a._type, key)
+    except _NotAView:
+        found = None
+    if found is None:
+        return gathering.get_item(a, key)
     part = viewed(a, found.view) if found.role == "scalar" else wrap(a._cell, found)
     if not is_scalar:
         return part

@@ -179,6 +179,8 @@ class Inliner(ir.Rewriter):
                 self.coordinates(), starts, self.operation.shape, strict=True
             ):
                 args.append(ir.assume(self.indexer.bounded(coordinate), start, start + extent - 1))
+                if not isinstance(args[-1], ir.Const):
+                    ir.current().remember(("coordinate", args[-1]), lambda: coordinate)  # noqa: B023
         for number, param in enumerate(function.params[len(args) :]):
             args.append(self.draft.scalar(NodeNumber(self.place, number), param.dtype))
         self.values.update(zip(function.params, args, strict=True))
@@ -210,11 +212,18 @@ class Inliner(ir.Rewriter):
             return [self.read_window(source, access, args)]
         if access.view.size == 0:
             return [ir.const(0, instr.results[0].dtype)]
-        indices = [
-            self.indexer.variable(ir.assume(arg, 0, extent - 1), 0, extent - 1)
-            for arg, extent in zip(args, access.view.shape, strict=True)
-        ]
-        return [self.read(source, indices)]
+        return [self.read(source, [*map(self.table_index, args, access.view.shape)])]
+
+    def table_index(self, value: ir.Value, extent: int) -> Affine:
+        """Equal values share an atom, and coordinates stay symbolic, so gathered rows load as vectors."""
+
+        def variable() -> Affine:
+            return self.indexer.variable(ir.assume(value, 0, extent - 1), 0, extent - 1)
+
+        builder, coordinate = ir.current(), ("coordinate", value)
+        return builder.remember(
+            coordinate if builder.remembers(coordinate) else ("index", value, extent), variable
+        )
 
     def read(self, source: int, coordinates: Sequence[Affine]) -> ir.Value:
         view = self.operation.accesses[source].view

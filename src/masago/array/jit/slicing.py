@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from masago import ir
-from masago.array import creation, indexing
+from masago.array import creation, gathering, indexing
 from masago.array.jit import polynomials, ragged, staging
 from masago.array.jit.inputs import Fields, inputs, needs_fixed_shape
 from masago.array.jit.ragged import Ragged, Run, as_int
@@ -16,12 +17,13 @@ from masago.frontend import arithmetic, sequences, tables
 from masago.frontend.context import current
 from masago.frontend.failures import check, error, fail
 from masago.frontend.scalars import compute, kind_of, lower, on_host, pin, present
-from masago.frontend.spans import UnevenEnd
+from masago.frontend.spans import Span, UnevenEnd
 from masago.frontend.tables import Slice
 from masago.frontend.values import Deferred, HostNumber, Reference, Scalar, Whole, is_number, make_tuple
 from masago.ir.dtypes import BOOL, INT64
 
 _FAR = 1 << 62  # beyond the end of any axis
+_SIGNS = {":": slice(None), "n": None, ".": ...}
 _OUT_OF_BOUNDS = "index {} is out of bounds for axis %d with size {}"
 _SAME_LENGTH = (
     "Keep the slice's length the same in every iteration, for example by padding the array; or work on the "
@@ -38,6 +40,8 @@ def subscript(array: Any, key: Any) -> Any:
         return Fields(array.kind, tuple(fields)) if is_whole else make_tuple(array.kind, fields)
     if not ragged.has_shape(array):
         array = staging.run(creation.asarray, array)
+    if found := _with_arrays(array, key):
+        return staging.run(_gather, *found)
     part, is_scalar = _part(array, key)
     return staging.only_element(part, current().store) if is_scalar else part
 
@@ -52,6 +56,36 @@ def assign_item(array: Any, key: Any, value: Any) -> None:
         target, value = _part(array, key)[0], value if value is None else present(value)
         is_ragged = isinstance(target, Ragged) or isinstance(value, Ragged)
         ragged.store(target, ragged.fitted(value, target) if is_ragged else value)
+
+
+def _with_arrays(array: Any, key: Any) -> tuple[Any, ...] | None:
+    """If the key has arrays: the view that its slices make, the form of the rest of it, and its indices."""
+    given = [
+        x if x is None else present(x) for x in (sequences.items(key) if sequences.is_tuple(key) else (key,))
+    ]
+    if not any(map(_is_array, given)):
+        return None
+    form = "".join(
+        "i" if _is_array(x) or is_number(x) else "n" if x is None else "." if x is ... else ":" for x in given
+    )
+    slices = [slice(None) if sign == "i" else x for x, sign in zip(given, form, strict=True) if sign != "n"]
+    indices = [x for x, sign in zip(given, form, strict=True) if sign == "i"]
+    return _part(array, tuple(slices))[0], form, *indices
+
+
+def _is_array(part: Any) -> bool:
+    if isinstance(part, Reference):
+        return bool(part.type.shape) or part.type.dtype is BOOL
+    return isinstance(part, Whole | Span | range) or sequences.is_list(part) or sequences.is_tuple(part)
+
+
+def _key(form: str, indices: Sequence[Any]) -> tuple[Any, ...]:
+    remaining = iter(indices)
+    return tuple(next(remaining) if sign == "i" else _SIGNS[sign] for sign in form)
+
+
+def _gather(a: Any, form: str, *indices: Any) -> Any:
+    return gathering.get_item(a, _key(form, indices))
 
 
 def _parts(array: Any, key: Any) -> Any:

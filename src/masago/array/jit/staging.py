@@ -47,7 +47,7 @@ from masago.ir.dtypes import FLOAT64, INT64, DType, carrier
 # The parameters of masago's functions that take values. Any other sets a shape, an axis or a mode.
 _OPERANDS = {
     "self", "a", "b", "m", "x", "y", "array", "arrays", "object", "operands", "rest", "condition", "a_min",
-    "a_max", "min", "max", "fill_value", "value", "target", "out", "divisor",
+    "a_max", "min", "max", "fill_value", "value", "target", "out", "divisor", "arr", "indices", "values",
 }  # fmt: skip
 _FILLS = frozenset(("cval", "constant_values", "initial"))  # numbers, or tuples of them
 
@@ -143,6 +143,9 @@ class Stage:
         value = present(value)
         if parameter == "function":
             return ElementFunction(value, self.real)
+        if parameter == "pieces":
+            is_sequence = sequences.is_list(value) or sequences.is_tuple(value)
+            return [*map(self.real, sequences.items(value))] if is_sequence else self.real(value)
         if parameter in _FILLS:
             return self._fill(value)
         if isinstance(value, Whole) and not isinstance(value, Reference | Fields):
