@@ -31,7 +31,7 @@ def test_type_checkers_see_the_names_that_exist():
     (block,) = (x for x in tree.body if isinstance(x, ast.If))
     declared = {}
     exec(compile(ast.Module(block.body, []), mg.__file__, "exec"), declared)
-    for name in {*mg.__all__} - {*mg._ufuncs()}:
+    for name in {*mg.__all__, *mg._PACKAGES} - {*mg._ufuncs()}:
         assert getattr(mg, name) is declared.pop(name)
     assert declared.keys() == {"__builtins__", *mg._RENAMED.values()}
     assert {"sin", "zeros", "pi"} <= {*mg.__all__} <= {*dir(mg)}

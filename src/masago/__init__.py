@@ -20,7 +20,8 @@ _EXPORTS = {
     "masago.array.elementwise": "clip round where",
     "masago.array.gathering": "take take_along_axis",
     "masago.array.indexing": (
-        "broadcast_arrays broadcast_to expand_dims flip moveaxis ravel reshape squeeze swapaxes transpose"
+        "broadcast_arrays broadcast_to expand_dims flip moveaxis ravel reshape squeeze swapaxes transpose "
+        "sliding_window_view"
     ),
     "masago.array.jit": "callback jit",
     "masago.array.joining": "concat concatenate stack",
@@ -41,6 +42,7 @@ _FROM_NUMPY = (
     "bool bool_ dtype e finfo float16 float32 float64 iinfo inf int8 int16 int32 int64 nan newaxis pi "
     "uint8 uint16 uint32 uint64"
 )
+_PACKAGES = ("nn", "random")  # not in `__all__`, where `random` would hide Python's own
 _RENAMED = {"zip": "zip_arrays"}
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 globals().update({name: getattr(np, name) for name in _FROM_NUMPY.split()})
@@ -70,6 +72,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         uint64 as uint64,
     )
 
+    from masago import nn as nn, random as random
     from masago.array.core import Array as Array
     from masago.array.creation import (
         arange as arange,
@@ -98,6 +101,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         moveaxis as moveaxis,
         ravel as ravel,
         reshape as reshape,
+        sliding_window_view as sliding_window_view,
         squeeze as squeeze,
         swapaxes as swapaxes,
         transpose as transpose,
@@ -150,6 +154,8 @@ def _ufuncs() -> dict[str, Any]:
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         value = getattr(lazy.load(_HOMES[name]), _RENAMED.get(name, name))
+    elif name in _PACKAGES:
+        value = lazy.load(f"masago.{name}")
     elif name == "__all__":
         value = sorted([*_HOMES, *_FROM_NUMPY.split(), *_ufuncs()])
     elif isinstance(vars(np).get(name), np.ufunc) and name in _ufuncs():
@@ -161,7 +167,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__getattr__("__all__")})
+    return sorted({*globals(), *_PACKAGES, *__getattr__("__all__")})
 
 
 class _Package(ModuleType):

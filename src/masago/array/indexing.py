@@ -12,6 +12,7 @@ from operator import index
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib import stride_tricks
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 
@@ -230,6 +231,13 @@ def broadcast_to(array: Any, shape: Any) -> Array:
     """A read-only view of the array, stretched to a shape."""
     a = creation.beside(array, ())
     view = _derive(a._type.view, lambda dummy: np.broadcast_to(dummy, as_shape(shape)))
+    return wrap(a._cell, array_type(view, a.dtype, a._type.device, "read-only"))
+
+
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
+    """A read-only view of every window along the axes, by default all. The windows' own axes come last."""
+    a = creation.beside(x, ())
+    view = _derive(a._type.view, lambda dummy: stride_tricks.sliding_window_view(dummy, window_shape, axis))
     return wrap(a._cell, array_type(view, a.dtype, a._type.device, "read-only"))
 
 

@@ -41,7 +41,7 @@ def _item(number: Any) -> Any:
     return convert.get(kind_of(number).dtype.kind, arithmetic.to_int)(number)
 
 
-def _astype(number: Any, dtype: Any) -> Any:
+def _astype(number: Any, dtype: Any, *, copy: Any = True) -> Any:
     return arithmetic.cast(canonical(static(dtype, "A dtype")), number)
 
 
@@ -186,6 +186,8 @@ def _object_attribute(value: Any, name: str) -> Any:
     try:
         if isinstance(value, np.dtype) or (kind is types.ModuleType and example.__name__ in _UNCHANGING):
             return captures.adopt(getattr(value, name))
+        if kind is np.iinfo:  # its properties are Python that cannot be compiled
+            return captures.fetch(f"{{}}.{name}", value)
         if isinstance(member, property) and not isinstance(example, type):
             return call(captures.fetch(f"{{}}.{name}.fget", kind), value)
         if is_named_tuple(kind) and name == "_replace":

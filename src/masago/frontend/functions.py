@@ -19,6 +19,7 @@ from masago.frontend.joins import usable
 from masago.frontend.statements import RESULT, execute_block
 from masago.frontend.values import CapturedFunction, Closure, Scope, Whole, is_number, now
 
+_INLINED_PACKAGES = "masago.nn.", "masago.random."
 _SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -61,7 +62,8 @@ def _call_function(function: Any, args: Args, keywords: Keywords) -> Any:
     try:
         return _inline(node, outermost, args, keywords, default)
     except CompileError as error:
-        if function is real or scopes.is_users(code) or current().file is None:
+        is_meant_to_compile = function is real or str(real.__module__).startswith(_INLINED_PACKAGES)
+        if is_meant_to_compile or scopes.is_users(code) or current().file is None:
             raise
         raise cannot_call(function) from error  # the details of a library would mean nothing to its user
 

@@ -6,6 +6,7 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,8 @@ def apply(function: Operator, *operands: Any) -> Any:
         return arrays().operate(function, *operands)
     if is_number(a) and is_number(b) and function is not operator.matmul:
         return arithmetic.apply(function, *operands)
+    if function is operator.or_ and any(isinstance(x, type | UnionType) for x in operands):
+        return function(*static(operands, "A class"))  # for `isinstance`
     name = function.__name__.rstrip("_")
     if method := special_method(a, f"__{name}__"):
         return call(method, *operands[1:])

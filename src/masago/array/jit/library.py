@@ -24,6 +24,7 @@ for _name in {*masago.__all__, *_SYNONYMS} - {"neighbourhood"}:
         _FUNCTIONS[id(_function)] = _function
         if _name not in _ONLY_MASAGO and hasattr(np, _name):
             _FUNCTIONS[id(getattr(np, _name))] = _function
+_FUNCTIONS[id(np.lib.stride_tricks.sliding_window_view)] = masago.sliding_window_view
 
 
 def function_for(function: object) -> Callable[..., Any] | None:
