@@ -157,11 +157,15 @@ class _Grouper:
         return True
 
     def _add_prologues(self) -> None:
+        # A map that a product reads is better off among the rows that lead to the product.
+        graph = self.fusion.graph
+        factors = {x for entry in graph if isinstance(entry.operation, Product) for x in entry.operands}
         for key, group in list(self.open.items()):
             maps = self.open.get(key._replace(pattern=None))
             if (
                 isinstance(key.pattern, tuple)
                 and maps
+                and factors.isdisjoint(maps.roots)
                 and self._join(group, maps.cone, maps.roots, group.roots)
             ):
                 del self.open[maps.key]

@@ -192,8 +192,10 @@ def seconds(matrices: Matrices, tiles: Tiles, target: Target) -> float:
         # Several trips' loads are in flight together, and so are those of several workgroups.
         waits = trips if tiles.chunk else ceil_div(trips, in_flight(tiles))
         work += _LATENCY * waits / min(waves, 4) * (0.25 if tiles.chunk else 1)
-    launches = 2 + 3 * (tiles.splits > 1)
-    return launches * target.launch_seconds + waves * work * target.cores / target.additions_per_second
+    fixed = 2 * target.launch_seconds
+    if tiles.splits > 1:
+        fixed += 3 * target.launch_seconds + tiles.splits * matrices.product.nbytes / target.bytes_per_second
+    return fixed + waves * work * target.cores / target.additions_per_second
 
 
 def in_flight(tiles: Tiles) -> int:
