@@ -257,6 +257,7 @@ class Kernel:
     scalars: tuple[Value, ...]
     workgroup: int
     body: Block
+    is_brief: bool = False  # its time is that of waiting for its loads, so they are worth many registers
 
     @cached_property
     def shared(self) -> tuple[Memory, ...]:

@@ -22,7 +22,8 @@ def show(code: Function | Kernel) -> str:
     printer = _Printer()
     if isinstance(code, Kernel):
         buffers = ", ".join(map(printer.memory, code.buffers))
-        printer.lines.append(f"kernel[{code.workgroup}]({buffers}; {printer.declare(code.scalars)})")
+        kind = "brief kernel" if code.is_brief else "kernel"
+        printer.lines.append(f"{kind}[{code.workgroup}]({buffers}; {printer.declare(code.scalars)})")
     else:
         printer.lines.append(f"function({printer.declare(code.params)})")
     printer.block(code.body, "  ")

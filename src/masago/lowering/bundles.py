@@ -17,6 +17,7 @@ from masago.lowering.draft import Draft, Lowered, NodeNumber
 def lower_bundle(members: Sequence[tuple[Shape, Lowered]], target: Target) -> Lowered:
     """Each kernel comes with the place in the bundle's graph of each entry of its own."""
     draft = Draft(target)
+    draft.is_brief = True
     (workgroup,) = {lowered.kernel.workgroup for _, lowered in members}
     # The longest go first, so that the others fill in around them.
     members = sorted(members, key=lambda member: -member[1].work // math.prod(member[1].groups))

@@ -15,6 +15,7 @@ from masago.ir.ranges import NARROW
 from masago.ir.simplify import simplify
 from masago.lowering.affine import Affine, Indexer
 from masago.lowering.checks import Failure, Log, lower_checks
+from masago.lowering.early_loads import with_early_loads
 
 # Sizes and offsets up to this are literals. Larger ones are arguments, so a new size seldom compiles.
 _LITERAL = 8
@@ -64,6 +65,7 @@ class Draft:
         self.memories: dict[Slot, ir.Memory] = {}
         self.failures: dict[ir.Site, Failure] = {}
         self.vector = 1  # how many neighbouring indices the code being made computes together
+        self.is_brief = False  # as for `ir.Kernel`
         self._scalars: dict[NodeNumber | Size, ir.Value] = {}
 
     def scalar(self, source: NodeNumber | Size, dtype: DType) -> ir.Value:
@@ -120,6 +122,7 @@ class Draft:
         with ir.Builder() as builder:
             grid = self._fit_grid(groups, fill)
         kernel = simplify(ir.Kernel((), (), workgroup, builder.finish()), self.target.lockstep)
+        kernel = with_early_loads(kernel) if self.is_brief else kernel
         faults = ir.Memory(UINT32)
         kernel, log = lower_checks(kernel, self.failures, faults)
 
@@ -132,7 +135,7 @@ class Draft:
         used = [x for instr in instrs for x in (*instr.args, *(y for b in instr.blocks for y in b.yields))]
         scalars = dict.fromkeys(value for value in used if value in sources)
         return Lowered(
-            ir.Kernel(tuple(buffers), tuple(scalars), workgroup, kernel.body),
+            ir.Kernel(tuple(buffers), tuple(scalars), workgroup, kernel.body, self.is_brief),
             grid,
             tuple(slots[memory] for memory in buffers),
             tuple(sources[value] for value in scalars),

@@ -95,7 +95,7 @@ def _with_arguments(
     scalars: dict[ir.Value, NodeNumber | Size],
     body: ir.Block,
 ) -> Lowered:
-    kernel = ir.Kernel(tuple(buffers), tuple(scalars), lowered.kernel.workgroup, body)
+    kernel = replace(lowered.kernel, buffers=tuple(buffers), scalars=tuple(scalars), body=body)
     return replace(lowered, kernel=kernel, slots=tuple(buffers.values()), scalars=tuple(scalars.values()))
 
 

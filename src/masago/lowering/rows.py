@@ -20,6 +20,7 @@ from masago.schedule.tiling import gpu_threads
 
 def lower_rows(body: Body, target: Target) -> Lowered:
     draft, threads = Draft(target), gpu_threads(target)
+    draft.is_brief = True
     turns = [Turn.of(stage.body, body.blocks, target) for stage in body.turns]
 
     def fill(group: Sequence[ir.Value]) -> None:

@@ -13,6 +13,7 @@ from masago.schedule.stages import Stage
 from masago.schedule.tiling import gpu_threads
 
 _BRIEF = 12  # launches' time
+_CROWDING = 1e-3  # of a launch's time, for a further workgroup
 _MOST_MEMBERS = 8
 _LOOK_AHEAD = 24  # kernels
 
@@ -62,7 +63,11 @@ class Bundler(Combiner):
             )
         # A reduction on its own may take several passes, so it becomes the only turn of its blocks.
         size = body.graph[body.reductions[0]].operation.size
-        counts = (size >> k for k in reversed(range((size & -size).bit_length())))
-        seconds, blocks = min((turn_seconds(body, count, target), count) for count in counts)
+        counts = (size >> k for k in range((size & -size).bit_length()))
+        # Each workgroup keeps one of the product's waiting.
+        blocks = min(
+            counts, key=lambda n: turn_seconds(body, n, target) + n * _CROWDING * target.launch_seconds
+        )
+        seconds = turn_seconds(body, blocks, target)
         alone = self.combined([stage], "turns")
         return (alone._replace(body=alone.body._replace(blocks=blocks)), 0) if seconds < brief / 4 else None

@@ -27,11 +27,14 @@ _CPU_ROWS = 6
 CPU_TILE = 96, 128, 256  # rows, columns and depth at most: both operands' parts then fit the second cache
 _CPU_SHARE = 1 << 17  # products that are worth a further core
 
-# A GPU's costs, in the time of one product on one core.
-_SHARED_LOAD, _CACHED_LOAD, _DISTANT_LOAD = 1, 3, 13  # of one word; the last is from the second cache
-_LATENCY = 50_000  # of a load from there
-_EXCHANGE = 12  # for a value that the slices of a workgroup add up
-_SECTOR = 32  # the bytes that a load brings at least
+# A GPU's costs, in the time of one product on one core. They are fitted to 900 tilings timed on an H200.
+_PRODUCT = 1.18
+_LOAD, _SHARED_LOAD = 90, 160  # a subgroup's instruction
+_LINE = 110  # each cache line that it touches
+_DISTANT_WORD = 1.3  # from the second cache
+_ROUND, _CHUNK = 110_000, 17_500  # the wait for a round of loads, and the part of it that a chunk cannot hide
+_EXCHANGE, _STORE = 100, 11_000  # for each sum of a thread's block, with slices and without
+_LINE_WORDS, _SECTOR_WORDS = 32, 8
 
 
 class Matrices(NamedTuple):
@@ -176,26 +179,48 @@ def gpu_options(matrices: Matrices, target: Target) -> Iterator[Tiles]:
 
 def seconds(matrices: Matrices, tiles: Tiles, target: Target) -> float:
     """Roughly how long the tiles take, with their launches."""
-    (height, width), (tall, wide) = tiles.block, tiles.tile
-    words = matrices.product.dtype.itemsize // 4
-    step = tiles.chunk or VECTOR * tiles.slices
-    trips = ceil_div(tiles.share(matrices), step)
+    step, words = tiles.chunk or VECTOR * tiles.slices, matrices.product.dtype.itemsize // 4
+    trips, sums = ceil_div(tiles.share(matrices), step), math.prod(tiles.block)
     waves = ceil_div(math.prod(tiles.counts(matrices)), target.cores)
-    work: float = tall * wide * trips * step * words
+    work = _PRODUCT * math.prod(tiles.tile) * trips * step * words
     if not target.lockstep:
-        load = _SHARED_LOAD if tiles.chunk else _CACHED_LOAD
-        work *= 1 + load * (height + width) / (height * width)
-        least = _SECTOR // (4 * words)
-        spans = (n if matrices.runs_deep(side) else max(n, least) for side, n in enumerate(tiles.tile))
-        work = max(work, _DISTANT_LOAD * sum(spans) * trips * step * words)
-        work += _EXCHANGE * tall * wide * tiles.slices * words * (tiles.slices > 1)
-        # Several trips' loads are in flight together, and so are those of several workgroups.
-        waits = trips if tiles.chunk else ceil_div(trips, in_flight(tiles))
-        work += _LATENCY * waits / min(waves, 4) * (0.25 if tiles.chunk else 1)
+        work += _loading(matrices, tiles, target) * tiles.share(matrices) / step * words
+        work += sums * (_EXCHANGE if tiles.slices > 1 else _STORE)
+        # The workgroups that share a core wait together.
+        waits = _CHUNK * trips if tiles.chunk else _ROUND * ceil_div(trips, in_flight(tiles))
+        work += waits / min(waves, 2 if sums >= 32 else 3)
     fixed = 2 * target.launch_seconds
     if tiles.splits > 1:
-        fixed += 3 * target.launch_seconds + tiles.splits * matrices.product.nbytes / target.bytes_per_second
+        fixed += (
+            1.5 * target.launch_seconds + tiles.splits * matrices.product.nbytes / target.bytes_per_second
+        )
     return fixed + waves * work * target.cores / target.additions_per_second
+
+
+def _loading(matrices: Matrices, tiles: Tiles, target: Target) -> float:
+    """The cost of the loads of a workgroup's trip."""
+    (height, width), (tall, wide) = tiles.block, tiles.tile
+    across = min(wide // width, target.subgroup)
+    down = min(tall // height, target.subgroup // across)
+    slices, subgroups = target.subgroup // (across * down), gpu_threads(target) // target.subgroup
+    total = 0.0
+    for side, (own, threads) in enumerate(((height, down), (width, across))):
+        run, is_deep = min(own, VECTOR), matrices.runs_deep(side)
+        span = tiles.tile[side] if is_deep else max(tiles.tile[side], _SECTOR_WORDS)
+        total += _DISTANT_WORD * span * (tiles.chunk or VECTOR * tiles.slices)
+        if tiles.chunk:
+            total += subgroups * _SHARED_LOAD * own // VECTOR * tiles.chunk
+        elif is_deep:
+            total += subgroups * own * (_LOAD + _LINE * threads * ceil_div(slices * VECTOR, _LINE_WORDS))
+        else:
+            total += (
+                subgroups
+                * VECTOR
+                * own
+                // run
+                * (_LOAD + _LINE * slices * ceil_div(threads * run, _LINE_WORDS))
+            )
+    return total
 
 
 def in_flight(tiles: Tiles) -> int:

@@ -22,7 +22,9 @@ def print_kernel(kernel: ir.Kernel) -> str:
     printer = _Printer()
     params = [printer.buffer(memory, memory in kernel.written) for memory in kernel.buffers]
     params += map(printer.declare, kernel.scalars)
-    heading = f'extern "C" __global__ void __launch_bounds__({kernel.workgroup})'
+    # Told that two workgroups on a core will do, the compiler starts all loads before it uses the first.
+    bounds = f"{kernel.workgroup}, 2" if kernel.is_brief else kernel.workgroup
+    heading = f'extern "C" __global__ void __launch_bounds__({bounds})'
     with printer.braces(f"{heading}\n{ENTRY}({', '.join(params)})"):
         for memory in kernel.shared:
             printer.shared(memory)

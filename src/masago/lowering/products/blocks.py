@@ -31,7 +31,7 @@ class Blocks(Tile):
         super().__init__(body, target)
         self.run = [min(n, VECTOR) for n in self.tiles.block]
         self.threads = [n // own for n, own in zip(self.tiles.tile, self.tiles.block, strict=True)]
-        self.draft.vector = VECTOR
+        self.draft.vector, self.draft.is_brief = VECTOR, self.tiles.slices > 1
 
     @property
     def workgroup(self) -> int:
