@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from benchmarks import grids
 from benchmarks.grids import SLICES, Size
 from benchmarks.results import COPY, HAND_CUDA, MASAGO_ON_CUDA, Target
-from benchmarks.workloads import Chain, HeatStep, Mandelbrot, MapReduce, SmallChain, Workload
+from benchmarks.workloads import Chain, HeatStep, Mandelbrot, MapReduce, Matmul, SmallChain, Workload
 
 STENCIL, PAD = "stencil", "pad"
 
@@ -68,6 +68,9 @@ DEFAULT = [
     Case(MapReduce(), "cpu", 1 << 24, (Target(1.3),)),
     Case(Mandelbrot(), "cpu", 1024, (Target(4),)),
     Case(HeatStep(), "cpu", 4096),
+    Case(Matmul(), "cuda", 4096, (Target(1 / 1.05),)),
+    Case(Matmul(), "vulkan", 4096, (Target(0.5),)),
+    Case(Matmul(), "cpu", 4096, (Target(1 / 1.05, "numpy"),)),
     Case(SmallChain(), "cuda", 1 << 20, (Target(1, "torch.compile"),)),
     Case(SmallChain(), "cuda", 1 << 20, (Target(2, "numba-cuda"),), jit=True),
     Case(SmallChain(), "vulkan", 1 << 20, jit=True),

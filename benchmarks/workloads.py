@@ -83,6 +83,24 @@ class HeatStep(Workload):
             assert_close(result[row], formulas.heat(u[row], padded)[0], contracts)
 
 
+class Matmul(Workload):
+    """The product of two square matrices, in float32 throughout."""
+
+    name = method = "matmul"
+
+    def label(self, n):
+        return f"{n}²"
+
+    def inputs(self, n):
+        return random((n, n), 0) - 0.5, random((n, n), 1) - 0.5
+
+    def check(self, result, n, contracts):
+        a, b = self.inputs(n)
+        rows = np.r_[0:n:61, n - 1]
+        # With terms of both signs, TF32's error is some fifty times float32's, and beyond this bound.
+        np.testing.assert_allclose(result[rows], a[rows].astype(np.float64) @ b, rtol=0, atol=1e-7 * n)
+
+
 class Mandelbrot(Workload):
     """A loop whose length differs from pixel to pixel."""
 

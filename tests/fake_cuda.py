@@ -5,6 +5,7 @@ import struct
 from collections import Counter, deque
 from itertools import count, islice
 
+import numpy as np
 import pytest
 from programs import KERNELS, MIXING, recorded
 
@@ -13,20 +14,53 @@ from masago.runtime.devices import named
 
 cu = pytest.importorskip("cuda.bindings.driver")
 
-from masago.backends.cuda import conditions, device, driver  # noqa: E402
+from masago.backends.cuda import blas, conditions, device, driver  # noqa: E402
 
 OK = (cu.CUresult.CUDA_SUCCESS,)
+
+
+class FakeBlas:
+    """cuBLAS for float32, with its column-major matrices."""
+
+    def __init__(self, driver):
+        self._driver = driver
+
+    def cublasCreate_v2(self, handle):
+        return 0
+
+    def cublasSetStream_v2(self, handle, stream):
+        self._stream, self._workspace = stream, None
+
+    def cublasSetWorkspace_v2(self, handle, address, nbytes):
+        self._workspace = address
+
+    def cublasGemmStridedBatchedEx(self, handle, flip_a, flip_b, m, n, k, alpha, *rest):
+        a, b, beta, c, (batch, arithmetic, _) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
+        assert self._workspace and (alpha._obj.value, beta._obj.value, arithmetic) == (1, 0, 69)
+
+        def matrix(rows, columns, flip, address, _, leading, spacing):
+            first = np.ctypeslib.as_array((ctypes.c_float * 1).from_address(address))
+            strides = (4 * leading, 4) if flip else (4, 4 * leading)
+            return np.lib.stride_tricks.as_strided(first, (batch, rows, columns), (4 * spacing, *strides))
+
+        def run(nodes):
+            matrix(m, n, False, *c)[...] = matrix(m, k, flip_a, *a) @ matrix(k, n, flip_b, *b)
+            yield
+
+        self._driver.queue(self._stream, run)
 
 
 class FakeDriver:
     def __init__(self, patch):
         self.calls = Counter()
         self.graphs, self.executables = {}, {}
+        self._captures, self._captured = {}, set()  # graphs: by their streams, and once they are finished
         self._cpu, self._names, self._stream = named("cpu"), count(1), deque()
         self._functions, self._nodes, self._conditions, self._kernels, self._bodies = {}, {}, {}, {}, []
         for name in dir(self):
             if name.startswith("cu"):
                 patch.setattr(cu, name, self._counted(name))
+        patch.setattr(blas, "library", lambda: FakeBlas(self))
         patch.setattr(driver.Gpu, "at", lambda index: driver.Gpu(0, "fake", 90, 132, 1 << 30))
         self.device = device.CudaDevice(0, lambda key, make: make())
         compiler = self.device.compiler
@@ -88,6 +122,23 @@ class FakeDriver:
         while self._stream and not list(islice(self._stream[0], steps))[steps - 1 :]:
             self._stream.popleft()
 
+    def queue(self, stream, run):
+        if stream in self._captures:
+            self._add_node(self._captures[stream], self.graphs[self._captures[stream]][-1:], run)
+        else:
+            self._stream.append(run(None))
+
+    def cuStreamBeginCapture(self, stream, mode):
+        self._captures[int(stream)] = int(self.cuGraphCreate(0)[1])
+
+    def cuStreamEndCapture(self, stream):
+        self._captured.add(graph := self._captures.pop(int(stream)))
+        return *OK, cu.CUgraph(graph)
+
+    def cuGraphAddChildGraphNode(self, graph, dependencies, length, child):
+        (node,) = self.graphs[int(child)]
+        return self._add_node(graph, dependencies[:length], self._nodes[node])
+
     def cuGraphCreate(self, flags):
         return self._new(cu.CUgraph, self.graphs, [])
 
@@ -126,7 +177,7 @@ class FakeDriver:
         del self.executables[int(executable)]
 
     def cuGraphDestroy(self, graph):
-        assert not self._stream
+        assert not self._stream or int(graph) in self._captured
         del self.graphs[int(graph)]
 
     def cuLaunchKernelEx(self, configuration, function, pointers, extra):
@@ -169,7 +220,7 @@ class FakeDriver:
         return *OK, cu.CUcontext(1)
 
     def cuStreamCreate(self, flags):
-        return *OK, cu.CUstream(1)
+        return *OK, cu.CUstream(next(self._names))
 
     def cuCtxPopCurrent(self, *context):
         return OK

@@ -10,6 +10,9 @@ from programs import CONSTANTS, Memory, mix, numbers_with, random_program, recor
 
 from masago.backends.cuda import CudaCompiler, conditions
 from masago.backends.cuda.replay import MOST_GRAPHS
+from masago.device import Gemm, Multiply
+from masago.device.gemm import Matrix
+from masago.ir.dtypes import FLOAT32
 
 
 @pytest.fixture
@@ -64,6 +67,27 @@ def test_graphs_are_few_and_go_with_their_program(driver):
         gc.collect()
         memory.run(program, recorded(driver.device, program))
     assert len(driver.executables) == 1
+
+
+@pytest.mark.parametrize("looped", [False, True])
+def test_library_products_follow_their_buffers(driver, looped):
+    gemm = Gemm(FLOAT32, 2, 3, 4, 5, Matrix(1, 6, False, 20), Matrix(2, 5, True, 0), Matrix(0, 4, False, 12))
+    steps = [Multiply(gemm, (1, 2, 3))]
+    device = driver.device
+    replay = recorded(device, repeat(1, 2, *steps) if looped else steps)
+    with ExitStack() as stack:
+        memories = [stack.enter_context(Memory(device)) for _ in range(MOST_GRAPHS + 2)]
+        for seed, memory in enumerate(memories + memories[-2:] * 2):
+            a, b = np.random.default_rng(seed).integers(-4, 5, (2, 64)).astype("f4")
+            device.upload(memory.allocations[1], a)
+            device.upload(memory.allocations[2], b)
+            replay(memory.allocations, numbers_with())
+            left = a[1:41].reshape(2, 20)[:, :18].reshape(2, 3, 6)[..., :5]
+            np.testing.assert_array_equal(
+                memory.read(3).view("f4")[:24], (left @ b[2:22].reshape(4, 5).T).ravel()
+            )
+    assert driver.calls["cuGraphInstantiate"] == looped * len(memories)
+    assert len(driver.executables) <= MOST_GRAPHS
 
 
 def test_an_interrupt_ends_a_loop_and_spares_the_next(driver, monkeypatch):

@@ -57,6 +57,10 @@ class ArrayLibrary(Contestant):
         compiled = self.compile(lambda x, y: formulas.chain(xp, x, y).sum())
         return lambda: float(compiled(x, y))
 
+    def matmul(self, a, b):
+        compiled = self.compile(lambda a, b: a @ b)
+        return lambda: compiled(a, b)
+
     def heat_step(self, u):
         pad = self.dialect.pad
         compiled = self.compile(lambda u: formulas.heat(u, pad(u, (1, 1))))

@@ -25,6 +25,7 @@ class Jax(ArrayCompiler):
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         # Without this, JAX would take the CPU where it lacks CUDA, and the GPU where it has it.
         jax.config.update("jax_platforms", device)
+        jax.config.update("jax_default_matmul_precision", "highest")  # its default is TF32
 
     def upload(self, array):
         # JAX narrows to 32 bits unless told otherwise. The arrays of one case have the same precision.

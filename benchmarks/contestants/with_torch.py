@@ -8,6 +8,7 @@ from benchmarks.contestants.base import ArrayCompiler
 
 # A rehearsal shares the GPU, so its choice among kernels must not be kept along with the compiled code.
 torch._inductor.config.autotune_local_cache = False
+torch.set_float32_matmul_precision("highest")  # no TF32
 
 
 def _pad(u, widths):

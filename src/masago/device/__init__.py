@@ -5,10 +5,12 @@ A back end is a package with `count() -> int` and `open_device(index, cache) -> 
 whether its first device is real hardware. It may have `PROFILES`, the names that its `open_profile` takes.
 """
 
+from masago.device.gemm import Gemm
 from masago.device.program import (
     Copy,
     Flag,
     Launch,
+    Multiply,
     Program,
     Replay,
     Step,
@@ -25,6 +27,7 @@ from masago.device.protocol import ALIGNMENT, BinaryCache, Compiler, Device
 from masago.device.target import Target
 
 __all__ = [
-    "ALIGNMENT", "BinaryCache", "Compiler", "Copy", "Device", "Flag", "Launch", "Program", "Replay", "Step",
-    "Straight", "Target", "When", "While", "Work", "argument_layout", "picker", "scalar_layout", "walk",
+    "ALIGNMENT", "BinaryCache", "Compiler", "Copy", "Device", "Flag", "Gemm", "Launch", "Multiply", "Program",
+    "Replay", "Step", "Straight", "Target", "When", "While", "Work", "argument_layout", "picker",
+    "scalar_layout", "walk",
 ]  # fmt: skip

@@ -10,6 +10,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
+from masago.device.gemm import Gemm
 from masago.ir import Kernel, Loop
 from masago.ir.dtypes import Number
 
@@ -70,6 +71,14 @@ class Copy:
 
 
 @dataclass(eq=False, repr=False)
+class Multiply:
+    """Calls the device's BLAS, with one of its target's `blas_dtypes`."""
+
+    gemm: Gemm
+    buffers: tuple[int, ...]  # the places of the left operand, the right one and the result
+
+
+@dataclass(eq=False, repr=False)
 class Flag:
     """A uint32 that kernels write: number `word` of the allocation at `place`. It is set unless it is 0."""
 
@@ -97,9 +106,9 @@ class When:
     body: Program
 
 
-Step: TypeAlias = Launch | Copy | While | When
+Step: TypeAlias = Launch | Copy | Multiply | While | When
 Program: TypeAlias = Sequence[Step]
-Straight: TypeAlias = Sequence[Launch | Copy]
+Straight: TypeAlias = Sequence[Launch | Copy | Multiply]
 
 _FORMATS = {"i4": "i", "u4": "I", "f4": "f", "i8": "q", "u8": "Q", "f8": "d"}
 

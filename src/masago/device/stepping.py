@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from masago.device.program import Copy, Launch, Program, Replay, Straight, When, While
+from masago.device.program import Copy, Multiply, Program, Replay, Straight, When, While
 from masago.device.protocol import Device
 from masago.ir.dtypes import Number
 
@@ -25,20 +25,20 @@ def in_turn(parts: Sequence[Replay]) -> Replay:
 
 
 def split_at_copies(program: Program) -> list[Program]:
-    """Each part has only copies, or none."""
-    return [list(steps) for _, steps in groupby(program, lambda step: isinstance(step, Copy))]
+    """Each part has only copies and library calls, or none."""
+    return [list(steps) for _, steps in groupby(program, lambda step: isinstance(step, Copy | Multiply))]
 
 
 def if_straight(program: Program) -> Straight | None:
     """The program, unless it has a loop or a branch."""
-    steps = [step for step in program if isinstance(step, Launch | Copy)]
+    steps = [step for step in program if not isinstance(step, While | When)]
     return steps if len(steps) == len(program) else None
 
 
 def stepwise(program: Program, device: Device, record: Callable[[Straight], Replay]) -> Replay:
-    """The host waits for each flag. `record` is given each run of launches and copies."""
+    """The host waits for each flag. `record` is given each run of the other steps."""
     parts: list[Replay] = []
-    for _, group in groupby(program, lambda step: isinstance(step, Launch | Copy)):
+    for _, group in groupby(program, lambda step: isinstance(step, While | When)):
         steps = list(group)
         if straight := if_straight(steps):
             parts.append(record(straight))

@@ -31,6 +31,7 @@ class Target(NamedTuple):
     # What rounds correctly even so: `div` of two variables, `sqrt`, or `pack_half` and its inverse.
     # A float64 `div` is trusted only for ordinary operands. Any target lists its float16 arithmetic here.
     exact: frozenset[tuple[str, DType]] = frozenset()
+    blas_dtypes: frozenset[DType] = frozenset()  # those for which the device takes a `Multiply`
     carries_bools: bool = True  # whether a loop's state may include them
     watchdog: bool = False  # whether a workgroup that runs for long may get the device reset
     max_shared_bytes: int = 48 << 10  # for one workgroup

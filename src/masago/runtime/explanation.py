@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from masago.device import Device
 from masago.graph import Node
-from masago.lowering import Lowered, lower
-from masago.runtime import kernels
+from masago.lowering import Lowered
+from masago.runtime import kernels, stages
 from masago.runtime.evaluation import prepare, structure_of
 from masago.runtime.lock import lock
 from masago.runtime.profiling import describe_lines, position
@@ -18,11 +18,13 @@ from masago.runtime.profiling import describe_lines, position
 class KernelPlan:
     description: str
     device: Device
-    lowered: Lowered = field(repr=False)
+    lowered: stages.Pass = field(repr=False)
 
     @property
     def source(self) -> str:
-        """The code that the device's compiler gets."""
+        """The code that the device's compiler gets, or the arguments of its BLAS."""
+        if not isinstance(self.lowered, Lowered):
+            return repr(self.lowered.gemm)
         return kernels.source(self.lowered, self.device.compiler)
 
 
@@ -52,7 +54,9 @@ def plan_kernels(roots: Sequence[Node], named: Device | None) -> list[KernelPlan
         count = len(stage.computed)
         lines = describe_lines(nodes[x].origin for x in stage.computed)
         work = f"{count} operation{'s' * (count != 1)} from {lines}"
-        if stage.body.steps:
+        if stage.body.gemm:
+            work += ", as a call to the device's BLAS"
+        elif stage.body.steps:
             work += f", as {len(stage.body.steps)} steps in tiles"
         elif stage.body.turns:
             work += f", as {len(stage.body.turns)} steps on each of {stage.body.blocks} blocks of rows"
@@ -63,7 +67,7 @@ def plan_kernels(roots: Sequence[Node], named: Device | None) -> list[KernelPlan
             f"{position(nodes[x].origin)}, because {reasons[nodes[x]]}"
             for x in stage.outputs
         )
-        passes = lower(stage.body, device.compiler.target).passes
+        passes = stages.kernels_of(stage.body, device.compiler.target)[0]
         for lowered in passes:
             first = work if lowered is passes[0] else "combines partial results"
             found.append(KernelPlan(first + stores * (lowered is passes[-1]), device, lowered))

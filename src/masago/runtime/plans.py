@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import accumulate
 from typing import Protocol
 
-from masago.device import Copy, Device, Launch
+from masago.device import Copy, Device, Launch, Multiply
 from masago.graph import Graph, Node, Origin
 from masago.ir.dtypes import Number
 from masago.lowering import Lowered, Size, Slot
@@ -34,8 +34,9 @@ class Plan:
     ) -> None:
         self.device = device
         self.pool = pool_of(device)
-        self.steps: list[Launch | Copy] = []
-        self.launches: dict[Launch, tuple[Lowered, Stage]] = {}
+        self.steps: list[Launch | Copy | Multiply] = []
+        self.launches: dict[Launch, Lowered] = {}
+        self.stages: dict[Launch | Multiply, Stage] = {}
         self.checked: list[Log] = []  # for each kernel that has checks
         # A run's numbers are those of its nodes, in order, and then the plan's sizes.
         self.numbered = [place for place, entry in enumerate(graph) if entry.number_count]
@@ -55,9 +56,7 @@ class Plan:
         self.capacities = [capacity_for(nbytes) for nbytes in lifetimes.sizes]
         self.outputs = [(place, lifetimes.buffer_of[place]) for place in outputs]
         self.risks = [sorted(risks[place], key=lambda risk: (risk < 0, abs(risk))) for place in outputs]
-        self.loaded = {
-            launch: kernels.load(lowered, device) for launch, (lowered, _) in self.launches.items()
-        }
+        self.loaded = {launch: kernels.load(lowered, device) for launch, lowered in self.launches.items()}
         self.replay = device.record(self.steps, self.loaded)
 
     def _add_stage(self, stage: Stage, lifetimes: Lifetimes) -> None:
@@ -75,6 +74,9 @@ class Plan:
         for step in steps:
             if isinstance(step, stages.Transfer):
                 self.steps.append(Copy(buffers[step.source], buffers[step.destination], *step[2:]))
+            elif isinstance(step, stages.LibraryCall):
+                self.steps.append(call := Multiply(step.gemm, tuple(buffers[slot] for slot in step.slots)))
+                self.stages[call] = stage
             else:
                 self._add_launch(step, stage, buffers)
         for buffer in scratch.values():
@@ -96,7 +98,7 @@ class Plan:
         used = tuple(buffers[slot] for slot in lowered.slots)
         launch = Launch(lowered.kernel, lowered.groups, used, tuple(scalars), lowered.work)
         self.steps.append(launch)
-        self.launches[launch] = lowered, stage
+        self.launches[launch], self.stages[launch] = lowered, stage
 
     def run(self, nodes: Sequence[Node]) -> None:
         """Gives the outputs their buffers. If memory runs out, it does so before anything has changed."""
@@ -138,8 +140,8 @@ class Plan:
 
         if profiles:
             labels = {
-                launch: describe_lines(origins[place].origin for place in stage.computed)
-                for launch, (_, stage) in self.launches.items()
+                step: describe_lines(origins[place].origin for place in stage.computed)
+                for step, stage in self.stages.items()
             }
             record_timed(self.steps, self.loaded, labels, self.device)(allocations, numbers)
         else:

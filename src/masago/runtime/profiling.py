@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from masago.device import Device, Launch, Replay, Straight
+from masago.device import Copy, Device, Launch, Multiply, Replay, Straight
 from masago.errors import Position
 from masago.graph import Origin
 from masago.ir.dtypes import Number
@@ -35,8 +35,8 @@ def describe_lines(origins: Iterable[Origin]) -> str:
 class Profile:
     """What ran, in any thread, while its block did.
 
-    `launches` counts kernels, `compiles` those that no cache had, and `peak_bytes` the most device memory
-    in use beyond what was when the block first needed some. `seconds` has the time in each phase.
+    `launches` counts kernels and BLAS calls, `compiles` those that no cache had, and `peak_bytes` the most
+    device memory in use beyond what was when the block first needed some. `seconds` has each phase's time.
     """
 
     def __init__(self) -> None:
@@ -102,10 +102,16 @@ def timed(phase: str, device: Device, kernel: str | None = None) -> AbstractCont
 
 
 def record_timed(
-    program: Straight, loaded: Mapping[Launch, Any], labels: Mapping[Launch, str], device: Device
+    program: Straight, loaded: Mapping[Launch, Any], labels: Mapping[Launch | Multiply, str], device: Device
 ) -> Replay:
     """Like `Device.record`, but each step is waited for, and noted in the profiles."""
-    steps = [(device.record([x], loaded), labels[x] if isinstance(x, Launch) else None) for x in program]
+    steps = [
+        (
+            device.record([x], loaded),
+            None if isinstance(x, Copy) else labels[x] + " (BLAS)" * isinstance(x, Multiply),
+        )
+        for x in program
+    ]
 
     def replay(allocations: Sequence[Any], numbers: Sequence[Number]) -> None:
         for step, label in steps:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from masago.device import Target
+from masago.device import Gemm, Target
 from masago.lowering import Lowered, Slot, lower
 from masago.lowering.bindings import fit_bindings
 from masago.schedule import Body, Stage
+from masago.schedule.library import operand_order
 
 
 class Transfer(NamedTuple):
@@ -21,19 +22,36 @@ class Transfer(NamedTuple):
     destination_offset: int = 0
 
 
-def kernels_of(body: Body, target: Target) -> tuple[list[Lowered], dict[Slot, int]]:
+class LibraryCall(NamedTuple):
+    """A `Multiply` of slots."""
+
+    gemm: Gemm
+    slots: tuple[Slot, ...]
+
+
+Pass: TypeAlias = Lowered | LibraryCall
+
+
+def kernels_of(body: Body, target: Target) -> tuple[list[Pass], dict[Slot, int]]:
     """The kernels, and the bytes of each slot."""
-    passes, scratch = lower(body, target)
     sizes = {Slot("entry", number): entry.operation.nbytes for number, entry in enumerate(body.graph)}
-    return passes, sizes | {Slot("scratch", number): nbytes for number, nbytes in enumerate(scratch)}
+    if body.gemm and body.product:
+        (result,) = body.reductions
+        operands = [body.graph[result].operands[k] for k in operand_order(body.product)]
+        return [LibraryCall(body.gemm, tuple(Slot("entry", x) for x in (*operands, result)))], sizes
+    passes, scratch = lower(body, target)
+    return [*passes], sizes | {Slot("scratch", number): nbytes for number, nbytes in enumerate(scratch)}
 
 
 def fitted(
-    passes: Sequence[Lowered], sizes: dict[Slot, int], in_place: bool, target: Target
-) -> list[Lowered | Transfer]:
+    passes: Sequence[Pass], sizes: dict[Slot, int], in_place: bool, target: Target
+) -> list[Pass | Transfer]:
     """The kernels within the target's bindings, and the copies for their packs, which join `sizes`."""
-    steps: list[Lowered | Transfer] = []
+    steps: list[Pass | Transfer] = []
     for unfitted in passes:
+        if isinstance(unfitted, LibraryCall):
+            steps.append(unfitted)
+            continue
         lowered, members, packs = fit_bindings(unfitted, sizes.__getitem__, target)
         sizes |= {pack: max(nbytes, sizes.get(pack, 0)) for pack, nbytes in packs.items()}
         steps += [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from masago.device import Target
 from masago.graph import Reduce, Update, is_input
-from masago.schedule import products
+from masago.schedule import library, products
 from masago.schedule.reads import cost
 from masago.schedule.stages import Body
 
@@ -23,6 +23,8 @@ def kernel_seconds(computing: float, moving: float, target: Target, unhidden: fl
 
 def plain_seconds(body: Body, target: Target) -> float:
     """For a kernel that is not a pipeline."""
+    if body.gemm:
+        return library.seconds(body.gemm, target)
     if body.product and not (matrices := products.Matrices.of(body.product)).is_plain_sum:
         return products.seconds(matrices, products.tiles_for(body.product, target), target)
     operations = [entry.operation for entry in body.graph]

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 from masago.device import Target
 from masago.graph import Call, Graph, Product, Reduce, Update, is_input
+from masago.schedule import library
 from masago.schedule.costs import moving_seconds
 from masago.schedule.reads import EXPENSIVE, Read, cost, is_expensive, only_moves, reads, reindexes
 from masago.schedule.shifts import is_alike
@@ -121,6 +122,9 @@ class Fusion:
         for place, (operation, operands, *_) in enumerate(self.graph):
             if isinstance(operation, Reduce):
                 self._store(place, "a reduction ends here")
+            if library.gemm_for(operation, self.target):
+                for operand in operands:
+                    self._store(operand, library.REASON)
             for read in self.reads[place]:
                 if read.table:
                     self._store(read.operand, "it is indexed at places that are known only when it runs")
@@ -216,7 +220,8 @@ class Fusion:
         pending, seen = [place], {place}
         while pending and len(seen) < _MAX_NODES:
             sources = {read.operand for read in self.reads[pending.pop()] if read.step is None} - seen
-            if any(isinstance(self.graph[x].operation, Product) for x in sources):
+            operations = (self.graph[x].operation for x in sources)
+            if any(isinstance(x, Product) and not library.gemm_for(x, self.target) for x in operations):
                 return True
             pending += [x for x in sources if not self.in_memory(x)]
             seen |= sources

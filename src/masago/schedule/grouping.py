@@ -20,6 +20,7 @@ from masago.graph import Graph, Product, Reduce, Shape
 from masago.schedule.bundles import Bundler
 from masago.schedule.costs import plain_seconds
 from masago.schedule.fusion import SLIVER, Cone, Fusion, members
+from masago.schedule.library import gemm_for
 from masago.schedule.merging import Merger, block
 from masago.schedule.reads import may_fail
 from masago.schedule.rows import Rows, rows_seconds
@@ -135,6 +136,7 @@ class _Grouper:
             result = fusion.graph[group.roots[0]].operation
             if (
                 isinstance(result, Reduce)
+                and not gemm_for(result, fusion.target)
                 and (result.size, group.key.risks) == (operation.size, risks)
                 and all(aligned for source, aligned in sources.items() if self.home[source] is group)
                 and self._join(group, cone, [place], group.epilogue)
@@ -222,5 +224,6 @@ def _stage(fusion: Fusion, group: _Group, wanted: set[int]) -> Stage:
         tuple(local[place] for place in reductions),
         tuple(local[place] for place in reductions + group.epilogue if place in wanted),
         isinstance(group.key.pattern, int),
+        gemm=gemm_for(fusion.graph[group.roots[0]].operation, fusion.target),
     )
     return Stage(body, tuple(places))

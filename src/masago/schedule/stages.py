@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from masago.device import Gemm
 from masago.graph import Entry, Graph, Product, input_like, is_input
 
 
@@ -20,6 +21,7 @@ class Body(NamedTuple):
     turns: tuple[Stage, ...] = ()  # or those of which each of `blocks` workgroups does its share in turn
     blocks: int = 0
     beside: tuple[Stage, ...] = ()  # or those that share its launch, and nothing else
+    gemm: Gemm | None = None  # if it is only a product, which the device's BLAS computes
 
     @property
     def is_combined(self) -> bool:

@@ -13,7 +13,7 @@ from masago.backends.cpu.printer import print_kernel
 from masago.backends.cpu.processor import host_processor, named_processor, usable_cores
 from masago.device import Compiler, Target
 from masago.ir import Kernel
-from masago.ir.dtypes import ALL, FLOAT16
+from masago.ir.dtypes import ALL, FLOAT16, FLOAT32, FLOAT64
 
 _MAX_GROUPS = 2**31 - 1
 
@@ -36,6 +36,7 @@ class CpuCompiler(Compiler):
             vector_bytes=0,
             true_fma=chosen.has_fma,
             native=NATIVE,
+            blas_dtypes=frozenset((FLOAT32, FLOAT64)),
             bytes_per_second=1.6e10 * min(usable_cores(), 6),
             additions_per_second=2e9 * chosen.register_bytes * usable_cores(),
             cache_bytes=4 << 20,

@@ -45,7 +45,9 @@ def pool_source(processor: Processor) -> str:
     )
     relax = Writer()
     relax.do(relax.call("void", hint, *args))
-    written = "".join(Path(__file__).with_name(name).read_text() for name in ("pool.ll", "walk.ll"))
+    written = "".join(
+        Path(__file__).with_name(name).read_text() for name in ("pool.ll", "walk.ll", "blas.ll")
+    )
     return written + relax.finish("internal void @relax() nounwind")
 
 
@@ -63,8 +65,9 @@ class Pool:
         library = Library(binary)
         # With no argument types declared, ctypes passes bytes as pointers by its quickest path.
         self.walk = ctypes.CFUNCTYPE(ctypes.c_int)(library.address("walk"))
-        self._threads = compiler.target.cores
-        reset = partial(ctypes.CFUNCTYPE(None)(library.address("reset")), time.CLOCK_MONOTONIC, self._threads)
+        self.threads = compiler.target.cores
+        self._multiply = library.address("multiply")
+        reset = partial(ctypes.CFUNCTYPE(None)(library.address("reset")), time.CLOCK_MONOTONIC, self.threads)
         library.keep_forever()  # workers run this code until the process ends
         reset()
         os.register_at_fork(after_in_child=reset)
@@ -76,17 +79,23 @@ class Pool:
             # Cursors that were a power of two apart would all fall in one cache set.
             self._make_desks(_CURSOR_BYTES + (1 << (scratch - 1).bit_length()))
         groups, work = math.prod(launch.groups), max(launch.work, 1)
-        threads = max(min(self._threads, groups, work // _LEAST_WORK_FOR_A_THREAD), 1)
+        threads = max(min(self.threads, groups, work // _LEAST_WORK_FOR_A_THREAD), 1)
         share = -(-groups // threads)
         brief = work < threads * _LEAST_WORK_TO_EVEN_OUT and not launch.work_varies
         even = share if brief or threads == 1 else share // _LEAST_CHUNKS_IN_A_SHARE
         chunk = max(min(even, groups * _MOST_WORK_IN_A_CHUNK // work), 1)
-        memory = (library.address(ENTRY), self._desks.address, self._desk_bytes, _CURSOR_BYTES)
-        return Job(
-            struct.pack("11Q", *memory, threads, groups, share, chunk, *launch.groups[:2], not brief),
-            (library, self._desks),
-        )
+        return self._job(library.address(ENTRY), launch.groups, threads, chunk, not brief, library)
+
+    def product_job(self, tiles: tuple[int, int, int], threads: int) -> Job:
+        return self._job(self._multiply, tiles, min(threads, math.prod(tiles)), 1, True)
+
+    def _job(
+        self, kernel: int, grid: tuple[int, int, int], threads: int, chunk: int, roam: bool, *owners: object
+    ) -> Job:
+        groups, memory = math.prod(grid), (kernel, self._desks.address, self._desk_bytes, _CURSOR_BYTES)
+        fields = struct.pack("11Q", *memory, threads, groups, -(-groups // threads), chunk, *grid[:2], roam)
+        return Job(fields, (*owners, self._desks))
 
     def _make_desks(self, nbytes: int) -> None:
-        self._desks = HostMemory(self._threads * nbytes)
+        self._desks = HostMemory(self.threads * nbytes)
         self._desk_bytes = nbytes

@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from masago.backends.cpu.linker import Library
-from masago.backends.cpu.pool import Pool
-from masago.device import Copy, Launch, Program, Replay, When, argument_layout, picker
+from masago.backends.cpu.pool import Job, Pool
+from masago.device import Copy, Launch, Multiply, Program, Replay, When, argument_layout, picker
 from masago.ir.dtypes import Number
 
 _END, _LAUNCH, _COPY, _TEST = range(4)
@@ -28,6 +28,7 @@ class _Table:
         self.letters = "@"
         self.buffers: list[int] = []
         self.scalars: list[int] = []
+        self.constants: list[Number] = []  # they follow a run's numbers, in reverse
         self.is_buffer: list[bool] = []  # for each field of the block
         self._block_bytes = 0
         self._offsets: dict[tuple[object, ...], int] = {}
@@ -35,11 +36,10 @@ class _Table:
     def add(self, program: Program) -> None:
         for step in program:
             if isinstance(step, Launch):
-                job = self._pool.job(step, self._loaded[step])
-                fields = ctypes.create_string_buffer(job.fields)
-                self.owners += job, fields
                 at = self._arguments(argument_layout(step.kernel).format[1:], step.buffers, step.scalars)
-                self.steps.append(_STEP.pack(_LAUNCH, at, ctypes.addressof(fields), 0, 0))
+                self._add_job(self._pool.job(step, self._loaded[step]), at)
+            elif isinstance(step, Multiply):
+                self._add_product(step)
             elif isinstance(step, Copy):
                 at = self._arguments("QQ", (step.destination, step.source))
                 offsets = step.destination_offset, step.source_offset
@@ -54,6 +54,22 @@ class _Table:
                 at = self._arguments("Q", (step.flag.place,))
                 for place in tests:
                     self.steps[place] = _STEP.pack(_TEST, at, step.flag.offset, head + 2, len(self.steps) + 1)
+
+    def _add_job(self, job: Job, arguments: int) -> None:
+        fields = ctypes.create_string_buffer(job.fields)
+        self.owners += job, fields
+        self.steps.append(_STEP.pack(_LAUNCH, arguments, ctypes.addressof(fields), 0, 0))
+
+    def _add_product(self, step: Multiply) -> None:
+        from masago.backends.cpu import blas  # few programs need it
+
+        threads = min(self._pool.threads, blas.MOST_THREADS)
+        for tiles, letters, numbers in blas.sweeps(step.gemm, threads):
+            places = tuple(~(len(self.constants) + k) for k in range(len(numbers)))
+            self.constants += numbers
+            self._add_job(
+                self._pool.product_job(tiles, threads), self._arguments(letters, step.buffers, places)
+            )
 
     def _arguments(self, letters: str, buffers: tuple[int, ...], scalars: tuple[int, ...] = ()) -> int:
         """Where they start in the block."""
@@ -87,4 +103,6 @@ def record(program: Program, loaded: Mapping[Launch, Library], pool: Pool) -> Re
         while bookmark:
             bookmark = walk(steps, block, bookmark)
 
+    if constants := table.constants[::-1]:
+        return lambda allocations, numbers: replay(allocations, [*numbers, *constants])
     return replay

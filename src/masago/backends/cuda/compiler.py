@@ -10,7 +10,7 @@ from masago.backends.cuda.printer import WARP, print_kernel
 from masago.device import Compiler, Target
 from masago.errors import DeviceError
 from masago.ir import Kernel
-from masago.ir.dtypes import FLOAT16
+from masago.ir.dtypes import FLOAT16, FLOAT32, FLOAT64
 from masago.ir.ops import HALF_ARITHMETIC
 
 _OPTIONS = (
@@ -51,6 +51,7 @@ class CudaCompiler(Compiler):
             launch_seconds=1e-6,
             native=native_operations(int("".join(filter(str.isdigit, architecture)))),
             exact=frozenset((op, FLOAT16) for op in HALF_ARITHMETIC),
+            blas_dtypes=frozenset((FLOAT32, FLOAT64)),
         )
 
     def source(self, kernel: Kernel) -> str:

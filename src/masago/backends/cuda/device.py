@@ -13,6 +13,7 @@ from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
 from masago.backends.cuda import conditions
+from masago.backends.cuda.blas import Blas
 from masago.backends.cuda.compiler import CudaCompiler
 from masago.backends.cuda.driver import Context, Gpu, checked, process
 from masago.backends.cuda.launches import LoadedKernel
@@ -91,7 +92,9 @@ class CudaDevice(Device):
         return loaded
 
     def record(self, program: Program, loaded: Mapping[Launch, LoadedKernel]) -> Replay:
-        return record(program, loaded, self._context, self._stream, lambda: self._conditions)
+        return record(
+            program, loaded, self._context, self._stream, lambda: self._conditions, lambda: self._blas
+        )
 
     def synchronize(self) -> None:
         if self._context.used and not process.forked:
@@ -103,6 +106,10 @@ class CudaDevice(Device):
         compiler, source = self.compiler, conditions.SOURCE
         binary = self._cache(f"{compiler.fingerprint}\n{source}", lambda: compiler.compile(source))
         return conditions.Conditions(self.load(binary), self._stream)
+
+    @cached_property
+    def _blas(self) -> Blas:
+        return Blas(self._context, self._stream)
 
     def _wait(self) -> None:
         checked(cu.cuStreamSynchronize(self._stream))

@@ -9,10 +9,22 @@ from typing import Any, NamedTuple, TypeAlias
 
 from cuda.bindings import driver as cu
 
+from masago.backends.cuda.blas import Blas
 from masago.backends.cuda.conditions import Conditions
 from masago.backends.cuda.driver import Context, checked
 from masago.backends.cuda.launches import Call, LoadedKernel
-from masago.device import Copy, Launch, Program, When, While, argument_layout, picker, scalar_layout, walk
+from masago.device import (
+    Copy,
+    Launch,
+    Multiply,
+    Program,
+    When,
+    While,
+    argument_layout,
+    picker,
+    scalar_layout,
+    walk,
+)
 from masago.ir.dtypes import Number
 
 Packer: TypeAlias = Callable[[Sequence[int], Sequence[Number]], bytes]
@@ -47,9 +59,13 @@ class Blueprint:
         loaded: Mapping[Launch, LoadedKernel],
         context: Context,
         conditions: Callable[[], Conditions],
+        blas: Callable[[], Blas],
     ) -> None:
         self.program, self.context = program, context
         self._loaded, self.conditions = loaded, conditions
+        calls = [step for step in walk(program) if isinstance(step, Multiply)]
+        self.blas = blas() if calls else None
+        self.multiplied = sorted({place for call in calls for place in call.buffers})
         self._sites: dict[Launch, _Site] = {}
         fields = {
             field: None
@@ -86,12 +102,17 @@ class Graph:
         self._nodes: list[tuple[Any, _Site]] = []
         self._arguments: list[bytes | None] = []  # as each node has them
         self._summary = blueprint.summary(allocations, numbers)
+        self._captured = {place: allocations[place] for place in blueprint.multiplied}
         # Nodes are changed by their names in the original, so that is kept too.
         original = checked(cu.cuGraphCreate(0))
         blueprint.context.release_after(self, cu.cuGraphDestroy, original)
         self._add_chain(original, blueprint.program, [], (allocations, numbers))
         self.executable = checked(cu.cuGraphInstantiate(original, 0))
         blueprint.context.release_after(self, cu.cuGraphExecDestroy, self.executable)
+
+    def can_take(self, allocations: Sequence[int]) -> bool:
+        """What cuBLAS queues may depend on the addresses, so its nodes are never changed."""
+        return all(allocations[place] == address for place, address in self._captured.items())
 
     def update(self, allocations: Sequence[int], numbers: Sequence[Number]) -> None:
         """Changes the nodes whose arguments differ. Runs that are already queued keep the old ones."""
@@ -117,6 +138,10 @@ class Graph:
             assert not isinstance(step, Copy)
             if isinstance(step, Launch):
                 last = self._add_kernel(graph, blueprint.launch_site(step), last, run)
+                continue
+            if isinstance(step, Multiply):
+                assert blueprint.blas
+                last = [blueprint.blas.add_node(graph, last, step, run[0])]
                 continue
             handle = checked(cu.cuGraphConditionalHandleCreate(graph, blueprint.context.handle, 0, 0))
             test = blueprint.test_site(step, int(handle))

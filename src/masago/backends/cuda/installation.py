@@ -32,6 +32,17 @@ def require_driver() -> None:
         )
 
 
+def cublas_path() -> str:
+    from cuda import pathfinder
+
+    try:
+        return str(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
+    except (RuntimeError, OSError) as error:
+        raise DeviceError(
+            f"large products need cuBLAS, which could not be loaded; {_INSTALL_EXTRA}"
+        ) from error
+
+
 def require_extra() -> tuple[int, int]:
     """Gives NVRTC's version."""
     try:

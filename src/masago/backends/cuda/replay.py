@@ -7,11 +7,12 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from masago.backends.cuda.blas import Blas
 from masago.backends.cuda.conditions import Conditions
 from masago.backends.cuda.driver import Context, checked
 from masago.backends.cuda.graphs import Blueprint, Graph
 from masago.backends.cuda.launches import LoadedKernel, copier, launcher
-from masago.device import Copy, Launch, Program, Replay, While, walk
+from masago.device import Copy, Launch, Multiply, Program, Replay, While, walk
 from masago.device.stepping import if_straight, in_turn, split_at_copies
 from masago.ir.dtypes import Number
 
@@ -25,8 +26,11 @@ def record(
     context: Context,
     stream: Any,
     conditions: Callable[[], Conditions],
+    blas: Callable[[], Blas],
 ) -> Replay:
-    def queuer(step: Launch | Copy) -> Replay:
+    def queuer(step: Launch | Copy | Multiply) -> Replay:
+        if isinstance(step, Multiply):
+            return blas().queuer(step)
         if isinstance(step, Copy):
             return copier(step, context, stream)
         return launcher(step, loaded[step], context, stream)
@@ -34,9 +38,9 @@ def record(
     def record_part(part: Program) -> Replay:
         straight = if_straight(part)
         direct = in_turn([queuer(step) for step in straight]) if straight else None
-        if direct and (len(part) == 1 or isinstance(part[0], Copy)):
+        if direct and (len(part) == 1 or not isinstance(part[0], Launch)):
             return direct
-        return _Graphs(Blueprint(part, loaded, context, conditions), direct, stream).run
+        return _Graphs(Blueprint(part, loaded, context, conditions, blas), direct, stream).run
 
     return in_turn([record_part(part) for part in split_at_copies(program)])
 
@@ -75,6 +79,10 @@ class _Graphs:
             self._seen.clear()
         self._seen.add(allocations)
         if kept and (not returned or len(kept) >= MOST_GRAPHS):
-            return kept.pop(next(iter(kept)))
+            spare = next((key for key, graph in kept.items() if graph.can_take(allocations)), None)
+            if spare is not None:
+                return kept.pop(spare)
+            if len(kept) >= MOST_GRAPHS:
+                del kept[next(iter(kept))]
         self._blueprint.context.release_unused(self._stream)
         return Graph(self._blueprint, allocations, numbers)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple, TypeAlias
 
-from masago.device import Copy, Launch, Straight, Work
+from masago.device import Copy, Launch, Multiply, Straight, Work
 
 Triple: TypeAlias = tuple[int, int, int]
 
@@ -70,6 +70,7 @@ def barriers_before(program: Straight, allocations: Sequence[Hashable]) -> list[
     written: set[Hashable] = set()
     needed = []
     for step in program:
+        assert not isinstance(step, Multiply)
         uses, writes = ({allocations[place] for place in places} for places in _accesses(step))
         needed.append(bool(uses & written or writes & used))
         if needed[-1]:
@@ -102,6 +103,7 @@ def arrange(
     parts: list[list[Command] | Paced] = []
     spent = 0
     for step, waits in zip(program, barriers_before(program, allocations), strict=True):
+        assert not isinstance(step, Multiply)
         command: Command
         if isinstance(step, Copy):
             command, cost = step, step.nbytes

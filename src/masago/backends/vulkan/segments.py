@@ -15,7 +15,7 @@ from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from masago import ir
-from masago.device import Copy, Flag, Launch, Program, When
+from masago.device import Copy, Flag, Launch, Multiply, Program, When
 from masago.ir.dtypes import INT32
 
 # The controller's state, in words: the position, the group counts, and then the trips of each loop.
@@ -81,7 +81,7 @@ class Outline:
 
     def _add(self, program: Program, loop: Loop | None) -> None:
         for step in program:
-            assert not isinstance(step, Copy)
+            assert not isinstance(step, Copy | Multiply)
             if isinstance(step, Launch):
                 self._add_launch(step, loop)
             elif isinstance(step, When):

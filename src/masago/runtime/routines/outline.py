@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeAlias
 from masago import ir
 from masago.graph import Origin
 from masago.graph.routines import is_array
-from masago.lowering import Lowered, NodeNumber, Slot
+from masago.lowering import NodeNumber, Slot
 from masago.lowering.control import Setting
 from masago.runtime.routines.parts import Branch, Live, Repeat
+from masago.runtime.stages import Pass
 
 # A loop's phases are the copies of its body that differ in their buffers or banks. They count from 0.
 PHASE = Setting(0, "the phase, or the first of those to come")
@@ -31,7 +32,7 @@ class Word(NamedTuple):
 class Task:
     """The kernels of a stage, or control code, or both."""
 
-    passes: list[Lowered]
+    passes: list[Pass]
     sizes: dict[Slot, int]
     arrays: dict[Slot, ir.Value]
     numbers: dict[NodeNumber, ir.Value | Word]

@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from math import ceil, prod
 
 from masago import ir
-from masago.device import Flag, Launch, Step, Target, When, While, walk
+from masago.device import Flag, Launch, Multiply, Step, Target, When, While, walk
 from masago.graph import Access, Entry, Map, Origin, Update, View, input_of
 from masago.graph.routines import Poke, is_array, kind_of
 from masago.ir.dtypes import UINT32, Number
@@ -71,7 +71,9 @@ def _copier(nbytes: int, source_offset: int, destination_offset: int, target: Ta
         Entry(copy, (0,), 0, 2),
         Entry(update, (1, 2), 0, 3),
     )
-    return stages.kernels_of(Body(graph, (3,), (), (), True), target)[0][0]
+    (kernel,), _ = stages.kernels_of(Body(graph, (3,), (), (), True), target)
+    assert isinstance(kernel, Lowered)
+    return kernel
 
 
 def _height(passage: Passage) -> int:
@@ -98,6 +100,7 @@ class LoopProgram:
         self.arguments = {x: k for k, x in enumerate(value for value in inputs if not is_array(value))}
         self.numbers: list[Number] = []
         self.launches: dict[Launch, tuple[Lowered, Sequence[Origin]]] = {}
+        self.calls: dict[Multiply, Sequence[Origin]] = {}
         self.logs: list[Log] = []  # by stamp, from 1
         self._places: dict[tuple[type, str], int] = {}
         self._steps = cache(tasks.steps)
@@ -184,6 +187,9 @@ class LoopProgram:
                 steps += self.copy(
                     Move(buffers[step.source], buffers[step.destination]), task.guard, settings, step[2:]
                 )
+            elif isinstance(step, stages.LibraryCall):
+                steps.append(call := Multiply(step.gemm, tuple(buffers[slot] for slot in step.slots)))
+                self.calls[call] = task.origins
             else:
                 steps.append(self.launch(step, buffers, task, settings))
         for value in task.dying:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from masago import ir
-from masago.device import Device, Launch, walk
+from masago.device import Device, Launch, Multiply, walk
 from masago.device.stepping import stepwise
 from masago.graph import Node, Operation, Origin, input_of
 from masago.graph.routines import Compute, is_array, kind_of
@@ -59,7 +59,9 @@ class _Recorded:
             self.alike.setdefault(capacity_for(nbytes), []).append(number)
 
     def timed(self, allocations: Sequence[Any], numbers: Sequence[Any]) -> None:
-        labels = {x: describe_lines(self.program.launches[x][1]) or "a loop's control" for x in self.loaded}
+        labels: dict[Launch | Multiply, str] = {x: describe_lines(y) for x, y in self.program.calls.items()}
+        for launch in self.loaded:
+            labels[launch] = describe_lines(self.program.launches[launch][1]) or "a loop's control"
         record = partial(record_timed, loaded=self.loaded, labels=labels, device=self.device)
         stepwise(self.program.steps, self.device, record)(allocations, numbers)
 

@@ -37,7 +37,7 @@ from masago.runtime.routines.outline import (
     Word,
     rotating,
 )
-from masago.runtime.routines.parts import Branch, Live, Passage, Repeat, Scalars, Work
+from masago.runtime.routines.parts import Branch, Live, Part, Passage, Repeat, Scalars, Work
 from masago.schedule import Stage
 from masago.schedule.overwriting import with_overwriting
 
@@ -93,6 +93,10 @@ def _runs_ahead(part: Repeat) -> bool:
     )
 
 
+def _calls_library(part: Part) -> bool:
+    return isinstance(part, Work) and any(stage.body.gemm for stage in part.schedule.stages)
+
+
 def _in_order(work: Work) -> list[Stage]:
     """Reductions that no other stage needs go last, next to the scalar code that does."""
     order = work.schedule.stages
@@ -138,7 +142,7 @@ class Tasks:
         self.words[value] = self.reserve(words_of(value.dtype))
         return self.words[value]
 
-    def steps(self, task: Task) -> list[Lowered | stages.Transfer]:
+    def steps(self, task: Task) -> list[stages.Pass | stages.Transfer]:
         """Its launches and copies, as they run in the loop."""
         words = frozenset(number for number, source in task.numbers.items() if isinstance(source, Word))
         may_fail, guarded = self.may_fail and task.may_be_late, task.guard is not None
@@ -150,6 +154,8 @@ class Tasks:
                 may_fail,
                 task.flags if x is task.passes[-1] else None,
             )
+            if isinstance(x, Lowered)
+            else x
             for x in task.passes
         ]
         return stages.fitted(
@@ -157,9 +163,10 @@ class Tasks:
         )
 
     def is_light(self, passage: Passage, seconds: float) -> bool:
-        """Whether it is skipped by its kernels themselves, and not by a branch."""
-        loops = any(isinstance(part, Repeat) for part in passage.walk())
-        return not self.target.lockstep and not loops and seconds < _LIGHT_SECONDS
+        """Whether it is skipped by its kernels themselves, and not by a branch. A BLAS cannot test a flag."""
+        if self.target.lockstep or seconds >= _LIGHT_SECONDS:
+            return False
+        return not any(isinstance(part, Repeat) or _calls_library(part) for part in passage.walk())
 
     def passage(self, passage: Passage, stretch: _Stretch) -> None:
         for part in passage.parts:
@@ -210,7 +217,9 @@ class Tasks:
 
     def joined(self, task: Task, pieces: Sequence[_Piece]) -> Task | None:
         *earlier, last = task.passes
-        if not task.totals or task.flags is not None or last.log or last.groups != (1, 1, 1):
+        if not isinstance(last, Lowered) or not task.totals:
+            return None
+        if task.flags is not None or last.log or last.groups != (1, 1, 1):
             return None
         control = self.control(pieces, task.guard, {value: slot for slot, value in task.arrays.items()})
         from_others = (
@@ -218,9 +227,11 @@ class Tasks:
         )
         if any(from_others) or len({*last.slots, *control.arrays, REGISTERS}) > self.target.max_buffers:
             return None
+        (code,) = control.passes
+        assert isinstance(code, Lowered)
         return replace(
             task,
-            passes=[*earlier, followed_by(last, task.totals, control.passes[0])],
+            passes=[*earlier, followed_by(last, task.totals, code)],
             sizes=task.sizes | control.sizes,
             arrays=task.arrays | control.arrays,
             numbers=task.numbers | control.numbers,
