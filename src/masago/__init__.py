@@ -31,6 +31,8 @@ _EXPORTS = {
     "masago.array.subscripts": "einsum",
     "masago.array.reading": "eval explain",
     "masago.array.reductions": "all any argmax argmin max mean min prod sum",
+    "masago.array.scans": "cumprod cumsum filter scan",
+    "masago.array.sorting": "argsort sort",
     "masago.array.zipped": "Zipped zip",
     "masago.errors": "CompileError DeviceError",
     "masago.runtime.devices": "device devices",
@@ -135,6 +137,8 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         prod as prod,
         sum as sum,
     )
+    from masago.array.scans import cumprod as cumprod, cumsum as cumsum, filter as filter, scan as scan
+    from masago.array.sorting import argsort as argsort, sort as sort
     from masago.array.subscripts import einsum as einsum
     from masago.array.zipped import Zipped as Zipped, zip_arrays
     from masago.errors import CompileError as CompileError, DeviceError as DeviceError

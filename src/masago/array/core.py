@@ -209,7 +209,28 @@ class Array:
         """`mg.reduce(function, self)`."""
         return parallel.reduce(function, self, axis, **options)
 
+    def scan(self, function: Callable[..., Any], axis: int | None = None) -> Any:
+        """`mg.scan(function, self)`."""
+        return scans.scan(function, self, axis)
+
+    def filter(self, function: Callable[..., Any]) -> Any:
+        """`mg.filter(function, self)`."""
+        return scans.filter(function, self)
+
     # NumPy's functions as methods
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+        return scans.cumsum(self, axis, dtype, out)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+        return scans.cumprod(self, axis, dtype, out)
+
+    def sort(self, axis: int = -1, kind: str | None = None, order: None = None, **options: Any) -> None:
+        """In place. `mg.sort` gives a sorted copy."""
+        sorting.sort_in_place(self, axis, kind, order, **options)
+
+    def argsort(self, axis: Any = -1, kind: str | None = None, order: None = None, **options: Any) -> Array:
+        return sorting.argsort(self, axis, kind, order, **options)
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return elementwise.clip(self, min, max, out)
@@ -302,9 +323,10 @@ from masago.array import (  # noqa: E402
 from masago.frontend import registry, ufuncs  # noqa: E402
 
 if TYPE_CHECKING:
-    from masago.array import gathering, parallel, products
+    from masago.array import gathering, parallel, products, scans, sorting
 else:  # what many programs never call
     lazy.defer(globals(), "masago.array.gathering", "masago.array.parallel", "masago.array.products")
+    lazy.defer(globals(), "masago.array.scans", "masago.array.sorting")
 
 for _name, _method in (operators.methods() | reductions.METHODS | indexing.METHODS).items():
     setattr(Array, _name, _method)

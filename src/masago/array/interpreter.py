@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -152,3 +153,13 @@ def reduce(function: Callable[..., Any], operand: Operand, axes: Shape, initial:
     start = [] if initial is None else [initial]
     results = [functools.reduce(function, start + [read(x + y) for y in inner]) for x in np.ndindex(shape)]
     return _collect(results, shape, None, _device([operand]))
+
+
+def scan(function: Callable[..., Any], operand: Operand, axis: int) -> Any:
+    read, shape = _reader(operand, lambda data: data.__getitem__), operand.shape
+    totals: dict[Shape, Any] = {}
+    for other in np.ndindex(reductions.kept_shape(shape, (axis,))):
+        line = [(*other[:axis], k, *other[axis:]) for k in range(shape[axis])]
+        totals.update(zip(line, itertools.accumulate([read(x) for x in line], function), strict=True))
+    results = [totals[place] for place in np.ndindex(shape)]
+    return _collect(results, shape, None, _device([operand])) if results else operand.copy()

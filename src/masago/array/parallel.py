@@ -48,7 +48,7 @@ def fromfunction(
     return calls.mapped(call, (), extents, indexed=True, device=where, precedent=precedent)
 
 
-def _inputs(name: str, arrays: tuple[Any, ...], key: list[Any]) -> tuple[list[Operand], list[Array]]:
+def inputs_of(name: str, arrays: tuple[Any, ...], key: list[Any]) -> tuple[list[Operand], list[Array]]:
     if not arrays:
         raise TypeError(f"{name} needs at least one array after the function")
     if any(callable(x) for x in arrays):
@@ -67,7 +67,7 @@ def map(function: Callable[..., Any], *arrays: Any, index: bool = False, dtype: 
     key = ["map", index, dtype]
     if (result := calls.as_before(function, arrays, key)) is not None:
         return result
-    operands, inputs = _inputs("map", arrays, key)
+    operands, inputs = inputs_of("map", arrays, key)
     if _debugging():
         return interpreter.map(function, operands, index, dtype)
     shape = inputs[0].shape
@@ -108,7 +108,7 @@ def stencil(
         return result
     if mode not in _MODES:
         raise ValueError(f"stencil: the mode is one of {', '.join(_MODES)}, not {mode!r}")
-    operands, inputs = _inputs("stencil", arrays, key)
+    operands, inputs = inputs_of("stencil", arrays, key)
     shape = inputs[0].shape
     if radius is not None:
         radius = as_shape(radius if np.iterable(radius) else [radius] * len(shape))
@@ -193,7 +193,7 @@ def reduce(
 
     The function must be associative, and need not be commutative. `initial` goes before the first element.
     """
-    (operand,), inputs = _inputs("reduce", (array,), [])
+    (operand,), inputs = inputs_of("reduce", (array,), [])
     axes = reductions.reduced_axes(inputs[0], axis)
     is_empty = reductions.count(inputs[0], axes) == 0
     if is_empty and initial is None:
@@ -214,7 +214,7 @@ def _folded(function: Callable[..., Any], operand: Operand, axes: Shape, initial
             elementwise.promoted([x, elementwise.operand_type(y)])
             for x, y in zip(dtypes, starts, strict=True)
         ]
-    operand, call = _settle_dtypes(function, operand, dtypes)
+    operand, call = settle_dtypes("reduce", function, operand, dtypes)
     inputs = leaves(operand)
     shape = reductions.kept_shape(operand.shape, axes)
     if initial is not None:
@@ -232,8 +232,8 @@ def _folded(function: Callable[..., Any], operand: Operand, axes: Shape, initial
     return calls.mapped(call, [*leaves(start), *totals], shape, indexed=False)
 
 
-def _settle_dtypes(
-    function: Callable[..., Any], operand: Operand, dtypes: Sequence[DType]
+def settle_dtypes(
+    name: str, function: Callable[..., Any], operand: Operand, dtypes: Sequence[DType]
 ) -> tuple[Operand, frontend.Call]:
     """Widens the elements until the function gives back the type that it takes."""
     while True:
@@ -247,7 +247,7 @@ def _settle_dtypes(
         if len(results) != len(dtypes) or wider == list(dtypes):
             taken, given = (", ".join(str(x) for x in types) for types in (dtypes, results))
             raise TypeError(
-                f"reduce: the function must return what it takes, but makes ({given}) of two ({taken})"
+                f"{name}: the function must return what it takes, but makes ({given}) of two ({taken})"
             )
         dtypes = wider
 

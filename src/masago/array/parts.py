@@ -14,7 +14,7 @@ from masago.array.core import Array
 from masago.array.late import staging
 from masago.array.making import Rule, build, function_of, user_origin
 from masago.array.types import ArrayType, new_type
-from masago.graph import Access, Excerpt, Node, Operation, Origin, Reduce, Shape, Update, View
+from masago.graph import Access, Collective, Excerpt, Node, Operation, Origin, Reduce, Shape, Update, View
 from masago.runtime.bounded import Bounded
 from masago.runtime.tapes import DEEP
 
@@ -35,7 +35,7 @@ def is_in_memory(node: Node) -> bool:
     operation = node.operation
     return (
         node.buffer is not None
-        or isinstance(operation, Reduce)
+        or isinstance(operation, Reduce | Collective)
         or (type(operation) is Update and operation.moving)
     )
 

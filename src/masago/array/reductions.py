@@ -119,6 +119,12 @@ def _widened(dtype: DType, out: Any) -> DType:
     )
 
 
+def total_dtype(ufunc: np.ufunc, dtype: DType, out: Any) -> DType:
+    """NumPy adds and multiplies integers and bools in 64 bits."""
+    widens = ufunc in (np.add, np.multiply) and dtype.kind != "f"
+    return _widened((UINT64 if dtype.kind == "u" else INT64) if widens else dtype, out)
+
+
 @cache
 def combiner(ufunc: np.ufunc, dtype: DType) -> tuple[ir.Function, Number | None]:
     function = function_of(ufunc.__name__, [dtype, dtype], lambda a, b: ufuncs.apply(ufunc, (a, b)))
@@ -157,8 +163,7 @@ def _reduction(ufunc: np.ufunc, a: Any, axis: Any, dtype: Any, out: Any, keepdim
     if plain and (rule := rules.get(key)):
         return build(rule, (x._cell[0],))
     if dtype is None:
-        widens = ufunc in (np.add, np.multiply) and x.dtype.kind != "f"
-        dtype = _widened((UINT64 if x.dtype.kind == "u" else INT64) if widens else x.dtype, out)
+        dtype = total_dtype(ufunc, x.dtype, out)
     axes = reduced_axes(x, axis)
     result = finished(_reduce(ufunc, x, axes, canonical(dtype), initial), x, axes, keepdims, out)
     node = result._cell[0] if plain else None

@@ -118,7 +118,7 @@ class Zipped:
         reading.eval(self)
         return "zip(" + ",\n    ".join(repr(field).replace("\n", "\n    ") for field in self._fields) + ")"
 
-    map, stencil, reduce = Array.map, Array.stencil, Array.reduce
+    map, stencil, reduce, scan, filter = Array.map, Array.stencil, Array.reduce, Array.scan, Array.filter
 
 
 def leaves(operand: Operand) -> list[Array]:

@@ -5,11 +5,15 @@ from masago.graph.operations import (
     Access,
     Boundary,
     Call,
+    Collective,
+    Compaction,
     Excerpt,
     Map,
     Operation,
     Product,
     Reduce,
+    Scan,
+    Sort,
     Update,
     input_like,
     input_of,
@@ -18,7 +22,8 @@ from masago.graph.operations import (
 from masago.graph.views import Shape, Span, View, c_strides, unravel
 
 __all__ = [
-    "Access", "Boundary", "Call", "Entry", "Excerpt", "Graph", "Map", "Node", "Operation", "Origin",
-    "Product", "Reduce", "Shape", "Span", "Update", "View", "c_strides", "entries", "flatten", "in_order",
-    "input_like", "input_of", "is_input", "outside_references", "unravel",
+    "Access", "Boundary", "Call", "Collective", "Compaction", "Entry", "Excerpt", "Graph", "Map", "Node",
+    "Operation", "Origin", "Product", "Reduce", "Scan", "Shape", "Sort", "Span", "Update", "View",
+    "c_strides", "entries", "flatten", "in_order", "input_like", "input_of", "is_input", "outside_references",
+    "unravel",
 ]  # fmt: skip

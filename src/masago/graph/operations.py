@@ -117,6 +117,42 @@ class Product(Reduce):
 
 
 @dataclass(eq=False, repr=False)
+class Collective(Call):
+    """Any element of it may need a whole line of its operands, along `axis`.
+
+    So it is always stored, by passes of its own. Those compute its element operands on the spot.
+    """
+
+    axis: int
+
+    @property
+    def source_shape(self) -> Shape:
+        return self.accesses[0].view.shape
+
+
+@dataclass(eq=False, repr=False)
+class Scan(Collective):
+    """The running totals of its k element operands, with an associative function of 2k values to k."""
+
+    commutes: bool
+
+
+class Compaction(Collective):
+    """The elements of its further operands where the first is true, and then any values. All have one axis.
+
+    Its function only hands those elements on.
+    """
+
+
+@dataclass(eq=False, repr=False)
+class Sort(Collective):
+    """Its operand in stable order along the last axis, with NaN last. Its function only hands it on."""
+
+    places: bool  # whether the result is where each element came from
+    descending: bool
+
+
+@dataclass(eq=False, repr=False)
 class Update(Operation):
     """The first operand, with the elements that `region` shows replaced by those of the second.
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from masago.device import Target
+from masago.graph import Sort
 from masago.lowering.bundles import lower_bundle
 from masago.lowering.draft import Lowered, NodeNumber, Size, Slot
 from masago.lowering.maps import lower_map
@@ -13,7 +14,9 @@ from masago.lowering.products import lower_product
 from masago.lowering.reductions import lower_reduction
 from masago.lowering.registers import lower_in_registers
 from masago.lowering.rows import lower_rows
+from masago.lowering.scans import lower_scan
 from masago.lowering.scratch import lower_in_scratch
+from masago.lowering.sorting import lower_sort
 from masago.schedule import Body
 from masago.schedule.merging import block
 from masago.schedule.products import Matrices
@@ -39,6 +42,8 @@ def lower(body: Body, target: Target) -> Kernels:
         return Kernels(*lower_product(body, target))
     if body.reductions:
         return Kernels(*lower_reduction(body, target))
+    if body.collective:
+        return Kernels(*(lower_sort if isinstance(body.collective, Sort) else lower_scan)(body, target))
     if body.steps and (blocked := block(body, target)):
         lower_pipeline = lower_in_scratch if target.lockstep else lower_in_registers
         return Kernels([lower_pipeline(blocked.pipeline, blocked.blocking, target)], [])

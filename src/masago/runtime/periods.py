@@ -11,7 +11,7 @@ from itertools import accumulate
 from operator import eq, sub
 from typing import NamedTuple
 
-from masago.graph import Call, Node, Operation, flatten
+from masago.graph import Map, Node, Operation, flatten
 
 MOST_NODES = 2048  # that are searched for a period
 _STEPS = 24  # which divides by each number of steps that a kernel may fuse
@@ -151,7 +151,7 @@ def _steps_a_cut(step: Sequence[Node]) -> int:
 
 
 def _is_elementwise(operation: Operation) -> bool:
-    return isinstance(operation, Call) and all(
+    return isinstance(operation, Map) and all(
         access.kind == "element" and access.view.is_whole for access in operation.accesses
     )
 

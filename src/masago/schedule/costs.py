@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from masago.device import Target
-from masago.graph import Reduce, Update, is_input
+from masago.graph import Collective, Reduce, Update, is_input
 from masago.schedule import library, products
 from masago.schedule.reads import cost
 from masago.schedule.stages import Body
@@ -29,11 +29,11 @@ def plain_seconds(body: Body, target: Target) -> float:
         return products.seconds(matrices, products.tiles_for(body.product, target), target)
     operations = [entry.operation for entry in body.graph]
     first = operations[(body.reductions or body.outputs)[0]]
-    trips = first.accesses[0].view.size if isinstance(first, Reduce) else first.size
+    trips = first.accesses[0].view.size if isinstance(first, Reduce | Collective) else first.size
     if body.in_place and isinstance(first, Update):
         trips = first.region.size
     stored = [x for place, x in enumerate(operations) if is_input(x) or place in body.outputs]
     nbytes = sum(min(x.size, trips) * x.dtype.itemsize for x in stored)
     additions = trips * sum(map(cost, operations))
     seconds = kernel_seconds(additions / target.additions_per_second, moving_seconds(nbytes, target), target)
-    return seconds + 2 * target.launch_seconds * bool(body.reductions)
+    return seconds + 2 * target.launch_seconds * bool(body.reductions or body.collective)

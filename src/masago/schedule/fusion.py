@@ -15,7 +15,7 @@ from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from masago.device import Target
-from masago.graph import Call, Graph, Product, Reduce, Update, is_input
+from masago.graph import Call, Collective, Graph, Product, Reduce, Update, is_input
 from masago.schedule import library
 from masago.schedule.costs import moving_seconds
 from masago.schedule.reads import EXPENSIVE, Read, cost, is_expensive, only_moves, reads, reindexes
@@ -122,6 +122,8 @@ class Fusion:
         for place, (operation, operands, *_) in enumerate(self.graph):
             if isinstance(operation, Reduce):
                 self._store(place, "a reduction ends here")
+            elif isinstance(operation, Collective):
+                self._store(place, f"a {type(operation).__name__.lower()} ends here")
             if library.gemm_for(operation, self.target):
                 for operand in operands:
                     self._store(operand, library.REASON)
@@ -178,7 +180,7 @@ class Fusion:
     def trips(self, place: int) -> int:
         """How many indices the kernel of a stored node visits."""
         operation = self.graph[place].operation
-        if isinstance(operation, Reduce):
+        if isinstance(operation, Reduce | Collective):
             return operation.accesses[0].view.size
         return (
             operation.region.size

@@ -16,7 +16,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from masago.device import Target
-from masago.graph import Graph, Product, Reduce, Shape
+from masago.graph import Collective, Graph, Product, Reduce, Shape
 from masago.schedule.bundles import Bundler
 from masago.schedule.costs import plain_seconds
 from masago.schedule.fusion import SLIVER, Cone, Fusion, members
@@ -121,6 +121,8 @@ class _Grouper:
         key = _Key(0, operation.shape, risks, place if place in fusion.in_place else None)
         if isinstance(operation, Product):
             key = _Key(0, operation.shape, risks, f"product {place}")
+        elif isinstance(operation, Collective):
+            key = _Key(0, operation.shape, risks, f"collective {fusion.graph[place].call}")
         elif isinstance(operation, Reduce):
             key = _Key(0, operation.source_shape, risks, (operation.axes, operation.identity is None))
         for source, aligned in sources.items():

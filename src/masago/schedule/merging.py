@@ -54,6 +54,8 @@ def _refusal(body: Body) -> str | None:
     operations = [entry.operation for entry in body.graph]
     if body.reductions:
         return "a reduction is not tiled with the kernels beside it"
+    if body.collective:
+        return "a scan or a sort is not tiled with the kernels beside it"
     if body.in_place or not body.outputs or operations[body.outputs[0]].size == 1:
         return ""
     if any(map(may_fail, operations)):

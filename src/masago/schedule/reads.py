@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from masago import ir
-from masago.graph import Call, Entry, Excerpt, Map, Operation, Reduce, Update
+from masago.graph import Call, Collective, Entry, Excerpt, Map, Operation, Reduce, Update
 from masago.ir.ranges import Ranges
 
 EXPENSIVE = 100  # additions an element: about what a trip through memory and back costs
@@ -52,7 +52,7 @@ def cost(operation: Operation) -> int:
 
 
 def is_expensive(operation: Operation) -> bool:
-    return isinstance(operation, Reduce) or cost(operation) >= EXPENSIVE
+    return isinstance(operation, Reduce | Collective) or cost(operation) >= EXPENSIVE
 
 
 def only_moves(operation: Operation) -> bool:

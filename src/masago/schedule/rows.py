@@ -50,6 +50,7 @@ def can_take_turns(body: Body) -> bool:
         body.in_place
         or body.is_combined
         or body.gemm
+        or body.collective
         or any(isinstance(x, Reduce) and x.identity is None for x in operations)
         or any(isinstance(x, Call) and x.function.has_loop for x in operations)
     )

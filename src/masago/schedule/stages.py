@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from masago.device import Gemm
-from masago.graph import Entry, Graph, Product, input_like, is_input
+from masago.graph import Collective, Entry, Graph, Product, input_like, is_input
 
 
 class Body(NamedTuple):
@@ -32,6 +32,12 @@ class Body(NamedTuple):
         """A product is its kernel's only reduction."""
         operation = self.graph[self.reductions[0]].operation if self.reductions else None
         return operation if isinstance(operation, Product) else None
+
+    @property
+    def collective(self) -> Collective | None:
+        """The results of one such call are all that its kernels store."""
+        operation = self.graph[self.outputs[0]].operation if self.outputs else None
+        return operation if isinstance(operation, Collective) else None
 
 
 class Stage(NamedTuple):

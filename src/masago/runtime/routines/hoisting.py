@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from masago import ir
-from masago.graph import Call, Map, Operation, Reduce
+from masago.graph import Call, Collective, Map, Operation, Reduce
 from masago.graph.routines import Compute, is_array
 from masago.runtime.routines.code import has_offset, is_scalar, is_total, rewritten, uses, within
 from masago.schedule.reads import cost
@@ -54,7 +54,7 @@ def _worth_lifting(invariants: list[ir.Instr]) -> list[ir.Instr]:
     wanted: set[ir.Value] = set()
     for instr in invariants:
         own = _CHEAP + 1
-        if isinstance(instr, Compute) and not isinstance(instr.operations[0], Reduce):
+        if isinstance(instr, Compute) and not isinstance(instr.operations[0], Reduce | Collective):
             own = cost(instr.operations[0]) + sum(work.get(x, 0) for x in set(instr.operands))
         if own > _CHEAP:
             wanted.update(instr.results)

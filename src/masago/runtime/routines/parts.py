@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from masago import ir
 from masago.device import Target
-from masago.graph import Call, Entry, Graph, Operation, Reduce, Update, input_of
+from masago.graph import Call, Collective, Entry, Graph, Operation, Reduce, Update, input_of
 from masago.graph.routines import Callback, Compute, free_values, is_array, kind_of
 from masago.runtime.routines.code import can_fail, contains, is_scalar, uses
 from masago.schedule import Schedule, schedule
@@ -216,7 +216,9 @@ def _sink(instrs: list[ir.Instr], levels: dict[ir.Instr, int]) -> None:
             readers = [first_read[result] for result in instr.results if result in first_read]
             if isinstance(instr.operations[0], Update):
                 updated[instr.args[0]] = levels[instr]
-            elif readers and not isinstance(instr.operations[0], Reduce) and not can_fail([instr]):
+            elif (
+                readers and not isinstance(instr.operations[0], Reduce | Collective) and not can_fail([instr])
+            ):
                 latest = min(readers + [updated[x] for x in instr.operands if x in updated])
                 levels[instr] = max(levels[instr], latest - (latest % 2 == 0))
         for value in filter(is_array, uses(instr)):

@@ -1,0 +1,100 @@
+"""A CPU's radix sort: a pass for each digit of the keys, from the lowest, which deals the records out by it.
+
+A workgroup is a single thread. It takes whole rows if there are enough of them. Otherwise it takes a chunk of
+a row, and an earlier kernel counts the digits in every chunk.
+"""
+
+from __future__ import annotations
+
+from masago import ir
+from masago.device import Target
+from masago.ir.dtypes import INT32
+from masago.lowering.draft import Lowered
+from masago.lowering.sorting.records import Pass, Record, Records, divided, for_range
+from masago.lowering.walk import State
+from masago.schedule import Body, ceil_div
+
+_LEAST_CHUNK = 1 << 13
+_DEALING_COST = 128  # in the additions that vectors would do in the time
+
+
+def sort_by_digits(body: Body, target: Target) -> tuple[list[Lowered], list[int]]:
+    records = Records(body)
+    chunks = max(min(ceil_div(2 * target.cores, records.rows), records.length // _LEAST_CHUNK), 1)
+    width = 11 if records.bits >= 32 and records.length // chunks >= _LEAST_CHUNK else 8
+    count, units = ceil_div(records.bits, width), records.rows * chunks
+    passes = []
+    for number in range(count):
+        counter, dealer = (_Dealer(Pass(records, target, number, count), chunks, width) for _ in range(2))
+        if chunks > 1:
+            passes.append(counter.step.finish(1, units, _DEALING_COST // 2, counter.count_chunk))
+        passes.append(dealer.step.finish(1, units, _DEALING_COST, dealer.deal))
+    return passes, records.scratch(count) + [(units << width) * records.index.itemsize] * (chunks > 1)
+
+
+class _Dealer:
+    def __init__(self, step: Pass, chunks: int, width: int) -> None:
+        self.step, self.records, self.chunks = step, step.records, chunks
+        self.width, self.digits = width, 1 << width
+        self.counts = ir.Memory(self.records.index, self.digits)
+        self.zero = ir.const(0, self.records.index)
+
+    def digit(self, record: Record) -> ir.Value:
+        shift = ir.cast(self.step.size(self.step.number * self.width, "shift"), self.records.code)
+        return ir.cast(ir.emit("shr", self.records.key(record[0]), shift) & self.digits - 1, INT32)
+
+    def chunk(self, group: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+        """Its row, start and end."""
+        step = self.step
+        if self.chunks == 1:
+            return group, self.zero, step.length
+        row, number = divided(group, step.size(self.chunks, "chunks"))
+        length = step.size(ceil_div(self.records.length, self.chunks), "chunk")
+        return row, number * length, ir.emit("min", (number + 1) * length, step.length)
+
+    def advance(self, record: Record) -> ir.Value:
+        """Adds one to the count of its digit, and gives that as it was."""
+        digit = self.digit(record)
+        (count,) = ir.load(self.counts, digit)
+        ir.store(self.counts, digit, count + 1)
+        return count
+
+    def count(self, group: ir.Value) -> None:
+        row, start, end = self.chunk(group)
+        for_range(self.zero, self.digits, lambda digit: ir.store(self.counts, digit, self.zero))
+        for_range(start, end, lambda place: self.advance(self.step.load(row, place)))
+
+    def count_chunk(self, group: ir.Value, _: ir.Value) -> None:
+        self.count(group)
+        first, table = group * self.digits, self.step.extra()
+        for_range(self.zero, self.digits, lambda x: ir.store(table, first + x, *ir.load(self.counts, x)))
+
+    def counted(self, group: ir.Value, row: ir.Value, digit: ir.Value) -> State:
+        """How often a digit occurs in the row before this chunk, and in the whole row."""
+        if self.chunks == 1:
+            return self.zero, *ir.load(self.counts, digit)
+        chunks = self.step.size(self.chunks, "chunks")
+
+        def add(chunk: ir.Value, before: ir.Value, total: ir.Value) -> State:
+            total += ir.load(self.step.extra(), chunk * self.digits + digit)[0]
+            return chunk + 1, ir.select(chunk < group, total, before), total
+
+        return ir.loop([row * chunks, self.zero, self.zero], lambda x, *_: x < (row + 1) * chunks, add)[1:]
+
+    def deal(self, group: ir.Value, _: ir.Value) -> None:
+        step = self.step
+        row, start, end = self.chunk(group)
+        if self.chunks == 1:
+            self.count(group)
+
+        def find_start(digit: ir.Value, first: ir.Value) -> State:
+            before, total = self.counted(group, row, digit)
+            ir.store(self.counts, digit, first + before)
+            return digit + 1, first + total
+
+        def move(place: ir.Value) -> None:
+            record = step.load(row, place)
+            step.store(self.advance(record), record)
+
+        ir.loop([self.zero, row * step.length], lambda digit, _: digit < self.digits, find_start)
+        for_range(start, end, move)
