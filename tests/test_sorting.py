@@ -37,7 +37,7 @@ def check(x, axis=-1, descending=False):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_dtype(dtype):
-    check(with_ties((19, 23), dtype), descending=dtype.itemsize == 2 or dtype == bool)
+    check(with_ties((19, 23), dtype), descending=dtype.itemsize == 2 or dtype.kind == "b")
 
 
 @pytest.mark.parametrize("dtype", ["?", "i2", "f4", "i8", "f8"])

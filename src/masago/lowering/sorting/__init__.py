@@ -1,4 +1,4 @@
-"""Stable sorts of rows: by merging on a GPU, and by digits on a CPU."""
+"""Stable sorts of rows: by merging on a GPU, and by digits or a network on a CPU."""
 
 from __future__ import annotations
 
@@ -6,9 +6,14 @@ from masago.device import Target
 from masago.lowering.draft import Lowered
 from masago.lowering.sorting.digits import sort_by_digits
 from masago.lowering.sorting.merges import sort_by_merging
+from masago.lowering.sorting.networks import sort_by_network, suits_a_network
+from masago.lowering.sorting.records import Records
 from masago.schedule import Body
 
 
 def lower_sort(body: Body, target: Target) -> tuple[list[Lowered], list[int]]:
     """The passes, and the bytes of each scratch buffer that they use."""
-    return (sort_by_digits if target.lockstep else sort_by_merging)(body, target)
+    records = Records(body)
+    if not target.lockstep:
+        return sort_by_merging(records, target)
+    return (sort_by_network if suits_a_network(records, target) else sort_by_digits)(records, target)

@@ -12,14 +12,13 @@ from masago.ir.dtypes import INT32
 from masago.lowering.draft import Lowered
 from masago.lowering.sorting.records import Pass, Record, Records, divided, for_range
 from masago.lowering.walk import State
-from masago.schedule import Body, ceil_div
+from masago.schedule import ceil_div
 
 _LEAST_CHUNK = 1 << 13
 _DEALING_COST = 128  # in the additions that vectors would do in the time
 
 
-def sort_by_digits(body: Body, target: Target) -> tuple[list[Lowered], list[int]]:
-    records = Records(body)
+def sort_by_digits(records: Records, target: Target) -> tuple[list[Lowered], list[int]]:
     chunks = max(min(ceil_div(2 * target.cores, records.rows), records.length // _LEAST_CHUNK), 1)
     width = 11 if records.bits >= 32 and records.length // chunks >= _LEAST_CHUNK else 8
     count, units = ceil_div(records.bits, width), records.rows * chunks

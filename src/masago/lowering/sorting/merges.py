@@ -16,7 +16,7 @@ from masago.ir.dtypes import INT32
 from masago.lowering.draft import Lowered
 from masago.lowering.sorting.records import Pass, Record, Records, chosen, divided, load_record, store_record
 from masago.lowering.walk import State
-from masago.schedule import Body, ceil_div
+from masago.schedule import ceil_div
 from masago.schedule.tiling import gpu_threads, power_above
 
 _THREAD_BYTES = 96  # of the records that a thread holds
@@ -57,8 +57,7 @@ def _tile_for(records: Records, target: Target) -> _Tile:
     return _Tile(threads, team, ceil_div(records.length, team) | 1)
 
 
-def sort_by_merging(body: Body, target: Target) -> tuple[list[Lowered], list[int]]:
-    records = Records(body)
+def sort_by_merging(records: Records, target: Target) -> tuple[list[Lowered], list[int]]:
     tile = _tile_for(records, target)
     pieces = ceil_div(records.length, tile.run)  # of a row
     count, tiles = 1 + (pieces - 1).bit_length(), ceil_div(records.rows * pieces * tile.team, tile.threads)
