@@ -142,7 +142,14 @@ def _shut_vulkan_down():
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", _devices(), indirect=True)
+        needs_blas = "with_blas" in metafunc.fixturenames
+        names = [x for x in _devices() if not needs_blas or named(x).compiler.target.blas_dtypes]
+        metafunc.parametrize("device", names, indirect=True)
+
+
+@pytest.fixture
+def with_blas(device):
+    """For a test that is only for the devices that have a BLAS."""
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from compare import run_script, same, target
+from compare import run_script, same
 
 import masago as mg
 from masago.backends.cpu import CpuCompiler, blas
@@ -21,12 +21,6 @@ def whole(*shape, dtype="f4"):
 
 def calls(*arrays):
     return sum("a call to the device's BLAS" in x.description for x in mg.explain(*arrays).kernels)
-
-
-@pytest.fixture
-def with_blas(device):
-    if not target().blas_dtypes:
-        pytest.skip("the device has no BLAS")
 
 
 @pytest.fixture
