@@ -33,6 +33,7 @@ _EXPORTS = {
     "masago.array.reductions": "all any argmax argmin max mean min prod sum",
     "masago.array.scans": "cumprod cumsum filter scan",
     "masago.array.sorting": "argsort sort",
+    "masago.array.scattering": "put_along_axis scatter_add",
     "masago.array.zipped": "Zipped zip",
     "masago.errors": "CompileError DeviceError",
     "masago.runtime.devices": "device devices",
@@ -138,6 +139,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         sum as sum,
     )
     from masago.array.scans import cumprod as cumprod, cumsum as cumsum, filter as filter, scan as scan
+    from masago.array.scattering import put_along_axis as put_along_axis, scatter_add as scatter_add
     from masago.array.sorting import argsort as argsort, sort as sort
     from masago.array.subscripts import einsum as einsum
     from masago.array.zipped import Zipped as Zipped, zip_arrays

@@ -256,6 +256,8 @@ class Array:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc is np.matmul and method == "__call__" and options.keys() <= {"out", "dtype"}:
             return products.matmul(*inputs, *options.pop("out", ()), **options)
+        if method == "at" and len(inputs) == 3:
+            return scattering.at(ufunc, *inputs)
         if method != "__call__" or ufunc not in ufuncs.SUPPORTED or not options.keys() <= {"out", "dtype"}:
             return NotImplemented
         return elementwise.call_ufunc(ufunc, *inputs, **options)
@@ -323,10 +325,10 @@ from masago.array import (  # noqa: E402
 from masago.frontend import registry, ufuncs  # noqa: E402
 
 if TYPE_CHECKING:
-    from masago.array import gathering, parallel, products, scans, sorting
+    from masago.array import gathering, parallel, products, scans, scattering, sorting
 else:  # what many programs never call
     lazy.defer(globals(), "masago.array.gathering", "masago.array.parallel", "masago.array.products")
-    lazy.defer(globals(), "masago.array.scans", "masago.array.sorting")
+    lazy.defer(globals(), "masago.array.scans", "masago.array.scattering", "masago.array.sorting")
 
 for _name, _method in (operators.methods() | reductions.METHODS | indexing.METHODS).items():
     setattr(Array, _name, _method)

@@ -28,9 +28,9 @@ from masago.runtime.settings import in_force
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from masago.array import gathering
+    from masago.array import gathering, scattering
 else:
-    lazy.defer(globals(), "masago.array.gathering")
+    lazy.defer(globals(), "masago.array.gathering", "masago.array.scattering")
 
 _BYTE = np.zeros(1, np.uint8)
 _new = object.__new__
@@ -58,16 +58,23 @@ def viewed(a: Array, view: View) -> Array:
     return wrap(a._cell, a._type.viewed(view))
 
 
+def _is_array(part: Any) -> bool:
+    if isinstance(part, Array | np.ndarray):
+        return bool(part.ndim) or part.dtype == bool
+    return isinstance(part, bool | np.bool_ | list | tuple | range)
+
+
+def has_arrays(key: Any) -> bool:
+    return any(map(_is_array, key if type(key) is tuple else (key,)))
+
+
 def _plain(part: Any) -> Any:
     """One part of an index, in a form that can be hashed."""
     if type(part) is int or part is None or part is Ellipsis:
         return part
     if type(part) is slice:
         return tuple([x if x is None else index(x) for x in (part.start, part.stop, part.step)])
-    is_array = isinstance(part, Array | np.ndarray)
-    if isinstance(part, bool | np.bool_ | list | tuple | range) or (
-        is_array and (part.ndim or part.dtype == bool)
-    ):
+    if _is_array(part):
         raise _NotAView
     try:
         return index(part)
@@ -156,7 +163,12 @@ def get_item(a: Array, key: Any) -> Array:
 
 def set_item(a: Array, key: Any, value: Any) -> None:
     """A loop assigns alike in every step, so the usual assignments have their rules kept."""
-    target, cell = _quickly(a._type, key) or select(a._type, key)[0], a._cell
+    try:
+        target, cell = _quickly(a._type, key) or select(a._type, key)[0], a._cell
+    except _NotAView:
+        target = None
+    if target is None:
+        return scattering.set_item(a, key, value)
     old, given = cell[0], type(value) is Array
     source_moves = given and parts.moves_as_a_source(value._type, value._cell[0])
     if not (source_moves or (target.is_small_part and parts.moves(target, old))):
@@ -195,13 +207,17 @@ class _Assignment:
         self.update = parts.update_rule(target, base, False)
 
 
+def require_writable(type: ArrayType) -> None:
+    if type.role == "scalar":
+        raise TypeError("a scalar cannot be assigned to; mg.asarray(x) makes an array of it")
+    if type.role != "array":
+        raise ValueError("assignment destination is read-only; assign to a .copy() of it")
+
+
 def assign(target: Array, value: Any) -> None:
     """Replaces the node in the target's cell, so every view of it sees the change, and nothing else does."""
     type, cell = target._type, target._cell
-    if type.role != "array":
-        if type.role == "scalar":
-            raise TypeError("a scalar cannot be assigned to; mg.asarray(x) makes an array of it")
-        raise ValueError("assignment destination is read-only; assign to a .copy() of it")
+    require_writable(type)
     if isinstance(value, Array) and value._cell is cell and value._type.view == type.view:
         return  # the second half of `a[key] += b`
     new = creation.filled(type.shape, value, type.dtype, type.device)

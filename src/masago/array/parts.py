@@ -36,7 +36,7 @@ def is_in_memory(node: Node) -> bool:
     return (
         node.buffer is not None
         or isinstance(operation, Reduce | Collective)
-        or (type(operation) is Update and operation.moving)
+        or (isinstance(operation, Update) and operation.moving)
     )
 
 

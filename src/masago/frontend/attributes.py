@@ -109,6 +109,8 @@ def attribute(value: Any, name: str) -> Any:
     value = present(value)
     if isinstance(value, Whole):
         return arrays().attribute(value, name)
+    if name == "at" and current().arrays and (method := arrays().at_method(value)):
+        return method
     if is_number(value):
         return _number_attribute(value, name)
     if isinstance(value, Table):

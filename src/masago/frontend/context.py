@@ -42,6 +42,12 @@ class Arrays(Protocol):
 
     def assign_item(self, array: Any, key: Any, value: Any) -> None: ...
 
+    def has_arrays(self, key: Any) -> bool:
+        """Whether a subscript with the key is a copy, and not a view."""
+
+    def at_method(self, function: Any) -> Any:
+        """The `at` of a ufunc; None for anything else."""
+
     def identical(self, a: Any, b: Any) -> Any: ...
 
     def site_for(self, site: ir.Site) -> ir.Site:

@@ -12,7 +12,7 @@ from typing import Any
 from masago.frontend import flow, operators, scopes, sequences
 from masago.frontend.attributes import attribute
 from masago.frontend.calls import call
-from masago.frontend.context import current, refuse, worded
+from masago.frontend.context import arrays, current, refuse, worded
 from masago.frontend.expressions import (
     OPERATORS,
     assign,
@@ -107,7 +107,8 @@ def _augment(node: ast.AugAssign, scope: Scope) -> None:
         container, key = evaluate(target.value, scope), evaluate(target.slice, scope)
         old = operators.subscript(container, key)
         new = combined(old)
-        if not (new is old and isinstance(old, Whole)) or sequences.is_tuple(container):
+        is_copy = isinstance(container, Whole) and arrays().has_arrays(key)
+        if is_copy or not (new is old and isinstance(old, Whole)) or sequences.is_tuple(container):
             operators.assign_item(container, key, new)
     else:
         old = evaluate(target, scope)

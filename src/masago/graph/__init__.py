@@ -13,6 +13,7 @@ from masago.graph.operations import (
     Product,
     Reduce,
     Scan,
+    Scatter,
     Sort,
     Update,
     input_like,
@@ -23,7 +24,7 @@ from masago.graph.views import Shape, Span, View, c_strides, unravel
 
 __all__ = [
     "Access", "Boundary", "Call", "Collective", "Compaction", "Entry", "Excerpt", "Graph", "Map", "Node",
-    "Operation", "Origin", "Product", "Reduce", "Scan", "Shape", "Sort", "Span", "Update", "View",
+    "Operation", "Origin", "Product", "Reduce", "Scan", "Scatter", "Shape", "Sort", "Span", "Update", "View",
     "c_strides", "entries", "flatten", "in_order", "input_like", "input_of", "is_input", "outside_references",
     "unravel",
 ]  # fmt: skip

@@ -163,6 +163,27 @@ class Update(Operation):
     moving: bool
 
 
+@dataclass(eq=False, repr=False)
+class Scatter(Update):
+    """A moving update whose region is a list of rows, each written to a place of its own, in order.
+
+    The third operand has for each the number of an element of `rows`, which is where it goes. It replaces
+    what is there, or joins it by `combine`, which is associative. A fourth operand sorts the third stably.
+    """
+
+    rows: View
+    combine: ir.Function | None
+    alignment: int  # the offset is a multiple of it
+
+    @property
+    def count(self) -> int:
+        return self.region.shape[0]
+
+    @property
+    def row(self) -> View:
+        return self.region._replace(shape=self.region.shape[1:], strides=self.region.strides[1:])
+
+
 @lru_cache(maxsize=4096)
 def input_of(shape: Shape, dtype: DType) -> Operation:
     return Operation(shape, dtype)

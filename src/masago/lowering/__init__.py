@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from masago.device import Target
-from masago.graph import Sort
+from masago.graph import Scatter, Sort
 from masago.lowering.bundles import lower_bundle
 from masago.lowering.draft import Lowered, NodeNumber, Size, Slot
 from masago.lowering.maps import lower_map
@@ -15,6 +15,7 @@ from masago.lowering.reductions import lower_reduction
 from masago.lowering.registers import lower_in_registers
 from masago.lowering.rows import lower_rows
 from masago.lowering.scans import lower_scan
+from masago.lowering.scatters import lower_scatter
 from masago.lowering.scratch import lower_in_scratch
 from masago.lowering.sorting import lower_sort
 from masago.schedule import Body
@@ -36,6 +37,8 @@ def lower(body: Body, target: Target) -> Kernels:
     if body.beside:
         members = [(member.places, lower(member.body, target).passes[0]) for member in body.beside]
         return Kernels([lower_bundle(members, target)], [])
+    if body.in_place and isinstance(body.graph[body.outputs[0]].operation, Scatter):
+        return Kernels(*lower_scatter(body, target))
     if body.turns:
         return Kernels([lower_rows(body, target)], [])
     if body.product and not Matrices.of(body.product).is_plain_sum:

@@ -15,7 +15,7 @@ from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from masago.device import Target
-from masago.graph import Call, Collective, Graph, Product, Reduce, Update, is_input
+from masago.graph import Call, Collective, Graph, Product, Reduce, Scatter, Update, is_input
 from masago.schedule import library
 from masago.schedule.costs import moving_seconds
 from masago.schedule.reads import EXPENSIVE, Read, cost, is_expensive, only_moves, reads, reindexes
@@ -134,13 +134,18 @@ class Fusion:
                 continue
             if not (operation.moving or place in patches or operation.region.as_box(operation.shape) is None):
                 continue  # it fuses, as a choice between its operands
-            old, new = operands
+            old, *written = operands
+            scatters = isinstance(operation, Scatter)
+            sorting = written[1:] if len(written) > 2 else ()  # the rows' numbers, and their order
             self.in_place.add(place)
-            self.reads[place] = [Read(new, None)]
+            self.reads[place] = self.reads[place][1:] if scatters else [Read(written[0], None)]
             self._store(place, "part of it is written in place")
             self._store(old, "part of it is then written in place")
-            if self._reads_elsewhere(new, old, operation):
-                self._store(new, "it reads the array that it is assigned to")
+            for new in written:
+                if self._reads_elsewhere(new, old, operation):
+                    self._store(new, "it reads the array that it is assigned to")
+                elif scatters and (new in sorting or self._upstream(new)[0] > _BROADCAST_WORK):
+                    self._store(new, "a scatter reads it out of order, or one element at a time")
 
     def _reads_elsewhere(self, new: int, old: int, update: Update) -> bool:
         """Whether an element of `new` may need any element of `old` but the one that it replaces."""

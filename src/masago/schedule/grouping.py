@@ -24,6 +24,7 @@ from masago.schedule.library import gemm_for
 from masago.schedule.merging import Merger, block
 from masago.schedule.reads import may_fail
 from masago.schedule.rows import Rows, rows_seconds
+from masago.schedule.scatters import without_needless_sorts
 from masago.schedule.stages import Body, Stage, subgraph
 
 
@@ -53,6 +54,7 @@ class _Group:
 
 
 def schedule(graph: Graph, outputs: Sequence[int], target: Target) -> Schedule:
+    graph = without_needless_sorts(graph, target)
     fusion = Fusion(graph, outputs, target)
     # A node may be stored to keep one kernel small, and yet be computed by each kernel that reads it.
     groups: list[_Group] = []

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from masago import ir
-from masago.graph import Call, Collective, Entry, Excerpt, Map, Operation, Reduce, Update
+from masago.graph import Call, Collective, Entry, Excerpt, Map, Operation, Reduce, Scatter, Update
 from masago.ir.ranges import Ranges
 
 EXPENSIVE = 100  # additions an element: about what a trip through memory and back costs
@@ -25,7 +25,9 @@ class Read(NamedTuple):
 
 def reads(entry: Entry) -> Iterator[Read]:
     operation = entry.operation
-    if isinstance(operation, Update):
+    if isinstance(operation, Scatter):
+        yield from (Read(operand, (operation, k)) for k, operand in enumerate(entry.operands))
+    elif isinstance(operation, Update):
         old, new = entry.operands
         share = operation.region.size / operation.size
         yield Read(old, None, 1 - share)

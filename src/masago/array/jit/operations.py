@@ -17,7 +17,7 @@ from masago.array.jit import exports, library, masking, ragged, staging
 from masago.array.jit.inputs import Fields, inputs, needs_fixed_shape
 from masago.array.jit.ragged import Ragged
 from masago.array.jit.raising import site_for
-from masago.array.jit.slicing import assign_item, subscript
+from masago.array.jit.slicing import assign_item, at, has_arrays, subscript
 from masago.array.jit.staging import contents as copy, only_element, placed
 from masago.array.making import wrap
 from masago.array.parts import from_start
@@ -45,8 +45,8 @@ from masago.graph.routines import array_kind
 from masago.ir.dtypes import ALL, DType
 
 __all__ = [
-    "assign_item", "attribute", "common_type", "copy", "identical", "meaning", "offset_as", "only_element",
-    "operate", "placed", "site_for", "subscript",
+    "assign_item", "at_method", "attribute", "common_type", "copy", "has_arrays", "identical", "meaning",
+    "offset_as", "only_element", "operate", "placed", "site_for", "subscript",
 ]  # fmt: skip
 
 _CONVERSIONS = (int, float, round, range, operator.index)
@@ -91,11 +91,23 @@ def _linspace(*args: Any, **keywords: Any) -> Any:
     return staging.run(masago.linspace, *args, **keywords)
 
 
+def at_method(function: Any) -> Any:
+    own = library.function_for(function)
+    return Builtin(partial(at, getattr(np, own.__name__))) if own and hasattr(own, "at") else None
+
+
+def _scatter_add(a: Any, key: Any, values: Any, /) -> Any:
+    result = staging.run(masago.array, a)
+    at(np.add, result, key, values)
+    return result
+
+
 _OWN: dict[int, Callable[..., Any]] = {
     id(print): partial(exports.callback, print),
     id(masago.callback): exports.callback,
     id(masago.linspace): _linspace,
     id(np.linspace): _linspace,
+    id(masago.scatter_add): _scatter_add,
     id(masago.jit): lambda function: function,
     id(masago.eval): lambda *arrays: arrays[0] if len(arrays) == 1 else arrays,
     id(masago.synchronize): lambda: None,

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from masago import ir
-from masago.array import creation, gathering, indexing
+from masago.array import creation, gathering, indexing, scattering, zipped
+from masago.array.core import Array
 from masago.array.jit import polynomials, ragged, staging
 from masago.array.jit.inputs import Fields, inputs, needs_fixed_shape
 from masago.array.jit.ragged import Ragged, Run, as_int
@@ -40,14 +43,20 @@ def subscript(array: Any, key: Any) -> Any:
         return Fields(array.kind, tuple(fields)) if is_whole else make_tuple(array.kind, fields)
     if not ragged.has_shape(array):
         array = staging.run(creation.asarray, array)
-    if found := _with_arrays(array, key):
-        return staging.run(_gather, *found)
+    if has_arrays(key):
+        return staging.run(_gather, *_split(array, key))
     part, is_scalar = _part(array, key)
     return staging.only_element(part, current().store) if is_scalar else part
 
 
 def assign_item(array: Any, key: Any, value: Any) -> None:
-    if isinstance(array, Fields):
+    if has_arrays(key):
+        part, form, *indices = _split(array, key)
+        values = (
+            sequences.items(value) if isinstance(array, Fields) and sequences.is_tuple(value) else [value]
+        )
+        staging.run(_scatter, part, form, *indices, *values)
+    elif isinstance(array, Fields):
         if sequences.is_tuple(value):
             staging.run(_assign_fields, _parts(array, key), *sequences.items(value))
         else:
@@ -58,19 +67,29 @@ def assign_item(array: Any, key: Any, value: Any) -> None:
         ragged.store(target, ragged.fitted(value, target) if is_ragged else value)
 
 
-def _with_arrays(array: Any, key: Any) -> tuple[Any, ...] | None:
-    """If the key has arrays: the view that its slices make, the form of the rest of it, and its indices."""
-    given = [
-        x if x is None else present(x) for x in (sequences.items(key) if sequences.is_tuple(key) else (key,))
-    ]
-    if not any(map(_is_array, given)):
-        return None
+def at(ufunc: np.ufunc, array: Any, key: Any, values: Any, /) -> None:
+    part, form, *indices = _split(array, key) if has_arrays(key) else (_part(array, key)[0], ".")
+    staging.run(_combine, part, values, ufunc, form, *indices)
+
+
+def _items(key: Any) -> list[Any]:
+    given = sequences.items(key) if sequences.is_tuple(key) else (key,)
+    return [x if x is None else present(x) for x in given]
+
+
+def has_arrays(key: Any) -> bool:
+    return any(map(_is_array, _items(key)))
+
+
+def _split(array: Any, key: Any) -> tuple[Any, ...]:
+    """For a key with arrays: the view that its slices make, the form of the rest of it, and its indices."""
+    given = _items(key)
     form = "".join(
         "i" if _is_array(x) or is_number(x) else "n" if x is None else "." if x is ... else ":" for x in given
     )
     slices = [slice(None) if sign == "i" else x for x, sign in zip(given, form, strict=True) if sign != "n"]
     indices = [x for x, sign in zip(given, form, strict=True) if sign == "i"]
-    return _part(array, tuple(slices))[0], form, *indices
+    return _parts(array, tuple(slices)), form, *indices
 
 
 def _is_array(part: Any) -> bool:
@@ -88,6 +107,19 @@ def _gather(a: Any, form: str, *indices: Any) -> Any:
     return gathering.get_item(a, _key(form, indices))
 
 
+def _scatter(target: Any, form: str, *operands: Any) -> None:
+    """The operands are the indices, and then one value or one for each field."""
+    given = operands[form.count("i") :]
+    values = zipped.matching(target, given[0] if len(given) == 1 else given)
+    values = [x.copy() if isinstance(x, Array) else x for x in values]  # they may be the fields themselves
+    for field, value in zip(zipped.leaves(target), values, strict=True):
+        scattering.set_item(field, _key(form, operands), value)
+
+
+def _combine(target: Any, values: Any, ufunc: np.ufunc, form: str, *indices: Any) -> None:
+    scattering.at(ufunc, target, _key(form, indices), values)
+
+
 def _parts(array: Any, key: Any) -> Any:
     if isinstance(array, Fields):
         return Fields(array.kind, tuple(_parts(field, key) for field in array.fields))
@@ -100,7 +132,7 @@ def _assign_fields(target: Any, *operands: Any) -> None:
 
 def _part(whole: Reference | Ragged, key: Any) -> tuple[Any, bool]:
     """The view, and whether NumPy would give a scalar."""
-    given = [_known(part) for part in (sequences.items(key) if sequences.is_tuple(key) else (key,))]
+    given = [*map(_known, _items(key))]
     array, own = ragged.padded_of(whole), ragged.runs_of(whole)
     view = array.type.view
     counted = sum(part is not None and part is not ... for part in given)
@@ -206,8 +238,6 @@ def _known(part: Any) -> Any:
         stays = current().loops and any(isinstance(end, HostNumber) for end in given)
         start, stop = (x if stays and _is_literal(x) else _known(x) for x in given)
         return Slice(start, stop, _known(part.step))
-    if isinstance(part, Whole) or sequences.is_list(part) or sequences.is_tuple(part):
-        return []  # which is refused as any array or list is
     if not is_number(part):
         return (
             inputs().pin("{}", part)

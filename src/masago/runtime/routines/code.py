@@ -45,7 +45,7 @@ def is_total(instr: Compute) -> bool:
 def is_single_element(instr: Compute) -> bool:
     """Whether it computes one element, from one element of each operand."""
     operation = instr.operations[0]
-    return (isinstance(operation, Update) and operation.size == operation.region.size == 1) or (
+    return (type(operation) is Update and operation.size == operation.region.size == 1) or (
         isinstance(operation, Map)
         and operation.size == 1
         and not (operation.indexed and operation.shape)

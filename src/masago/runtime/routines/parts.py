@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from masago import ir
 from masago.device import Target
-from masago.graph import Call, Collective, Entry, Graph, Operation, Reduce, Update, input_of
+from masago.graph import Call, Collective, Entry, Graph, Operation, Reduce, Scatter, Update, input_of
 from masago.graph.routines import Callback, Compute, free_values, is_array, kind_of
 from masago.runtime.routines.code import can_fail, contains, is_scalar, uses
 from masago.schedule import Schedule, schedule
@@ -142,6 +142,8 @@ class Work(Part):
 def _input(reader: Compute, number: int) -> Operation:
     """An operand, in the shape in which it is read."""
     operation, element = reader.operations[0], kind_of(reader.args[number]).element
+    if isinstance(operation, Scatter) and number > 1:
+        return input_of((operation.count,), element)
     if isinstance(operation, Update):
         return input_of(operation.region.shape if number else operation.shape, element)
     assert isinstance(operation, Call)

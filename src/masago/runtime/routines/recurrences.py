@@ -27,9 +27,7 @@ def _is_large(value: ir.Value) -> bool:
 def _update(instr: ir.Instr) -> Update | None:
     """The operation, if it assigns to one element of a larger array."""
     operation = instr.operations[0] if isinstance(instr, Compute) else None
-    return (
-        operation if isinstance(operation, Update) and operation.region.size == 1 < operation.size else None
-    )
+    return operation if type(operation) is Update and operation.region.size == 1 < operation.size else None
 
 
 class _Finder(ir.Rewriter):

@@ -25,7 +25,7 @@ def variants(loop: ir.Loop) -> list[ir.Loop]:
     for instr in computes:
         update = instr.operations[0]
         if (
-            isinstance(update, Update)
+            type(update) is Update
             and update.moving
             and update.region.size == 1
             and largest <= 2 * update.size <= min(4 * largest, LIMITS[INT32][1])
