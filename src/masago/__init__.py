@@ -19,6 +19,7 @@ _EXPORTS = {
     ),
     "masago.array.elementwise": "clip round where",
     "masago.array.gathering": "take take_along_axis",
+    "masago.array.files": "fromfile load save savez savez_compressed",
     "masago.array.indexing": (
         "broadcast_arrays broadcast_to expand_dims flip moveaxis ravel reshape squeeze swapaxes transpose "
         "sliding_window_view"
@@ -95,6 +96,13 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         zeros_like as zeros_like,
     )
     from masago.array.elementwise import clip as clip, round as round, where as where
+    from masago.array.files import (
+        fromfile as fromfile,
+        load as load,
+        save as save,
+        savez as savez,
+        savez_compressed as savez_compressed,
+    )
     from masago.array.gathering import take as take, take_along_axis as take_along_axis
     from masago.array.indexing import (
         broadcast_arrays as broadcast_arrays,

@@ -150,6 +150,10 @@ class Array:
     def tolist(self) -> Any:
         return self.numpy().tolist()
 
+    def tofile(self, file: Any) -> None:
+        """Writes the elements as raw bytes, in C order."""
+        files.tofile(self, file)
+
     def _scalar(self) -> Any:
         if self._type.shape:
             raise TypeError(
@@ -325,10 +329,11 @@ from masago.array import (  # noqa: E402
 from masago.frontend import registry, ufuncs  # noqa: E402
 
 if TYPE_CHECKING:
-    from masago.array import gathering, parallel, products, scans, scattering, sorting
+    from masago.array import files, gathering, parallel, products, scans, scattering, sorting
 else:  # what many programs never call
     lazy.defer(globals(), "masago.array.gathering", "masago.array.parallel", "masago.array.products")
     lazy.defer(globals(), "masago.array.scans", "masago.array.scattering", "masago.array.sorting")
+    lazy.defer(globals(), "masago.array.files")
 
 for _name, _method in (operators.methods() | reductions.METHODS | indexing.METHODS).items():
     setattr(Array, _name, _method)

@@ -5,9 +5,10 @@ from masago.nn.initialisers import glorot_uniform, he_normal, init_conv2d, init_
 from masago.nn.layers import avg_pool2d, conv2d, linear, max_pool2d
 from masago.nn.optimisers import AdamState, adam, adam_state, sgd, sgd_state
 from masago.nn.trees import tree_map
+from masago.nn.weights import load, save
 
 __all__ = [
     "AdamState", "adam", "adam_state", "avg_pool2d", "conv2d", "cross_entropy", "glorot_uniform", "he_normal",
-    "init_conv2d", "init_linear", "linear", "log_softmax", "max_pool2d", "relu", "sgd", "sgd_state",
-    "sigmoid", "softmax", "tanh", "tree_map",
+    "init_conv2d", "init_linear", "linear", "load", "log_softmax", "max_pool2d", "relu", "save", "sgd",
+    "sgd_state", "sigmoid", "softmax", "tanh", "tree_map",
 ]  # fmt: skip

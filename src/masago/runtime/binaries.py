@@ -11,6 +11,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_dir
 
+from masago import atomic
+
 _CHECKSUM_BYTES = 32
 
 
@@ -39,12 +41,8 @@ def cached_binary(key: str, make: Callable[[], bytes]) -> bytes:
         if stored[:_CHECKSUM_BYTES] == _digest(name + binary):
             return binary
     binary = make()
-    draft = path.with_suffix(f".{os.urandom(8).hex()}")
-    try:
+    with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft.write_bytes(_digest(name + binary) + binary)
-        draft.replace(path)
-    except OSError:
-        with suppress(OSError):
-            draft.unlink()
+        with atomic.writing(path, durable=False) as stream:
+            stream.write(_digest(name + binary) + binary)
     return binary

@@ -50,7 +50,7 @@ __all__ = [
 ]  # fmt: skip
 
 _CONVERSIONS = (int, float, round, range, operator.index)
-_READS = ("numpy", "tolist")
+_READS = ("numpy", "tolist", "tofile")
 
 
 def meaning(function: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
@@ -58,7 +58,8 @@ def meaning(function: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
         return own
     of_numbers = registry.meaning_of(function)
     if found := library.function_for(function):
-        if not found.__module__.startswith("masago.array") or found is masago.explain:
+        module = found.__module__
+        if not module.startswith("masago.array") or module == "masago.array.files" or found is masago.explain:
             raise refuse(f"`mg.{found.__name__}` cannot be used under `jit`.", "Use it around the call.")
         is_scalar = of_numbers not in (None, registry.PURE) and all(map(is_number, args))
         return None if is_scalar else partial(masking.run, found)
