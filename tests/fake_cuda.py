@@ -53,7 +53,7 @@ class FakeBlas:
 class FakeDriver:
     def __init__(self, patch):
         self.calls = Counter()
-        self.graphs, self.executables = {}, {}
+        self.graphs, self.executables, self._missing_edges = {}, {}, set()
         self._captures, self._captured = {}, set()  # graphs: by their streams, and once they are finished
         self._cpu, self._names, self._stream = named("cpu"), count(1), deque()
         self._functions, self._nodes, self._conditions, self._kernels, self._bodies = {}, {}, {}, {}, []
@@ -109,8 +109,11 @@ class FakeDriver:
 
     def _add_node(self, graph, dependencies, run):
         chain = self.graphs[int(graph)]
-        assert [int(x) for x in dependencies] == chain[-1:]
         reply = self._new(cu.CUgraphNode, self._nodes, run)
+        if chain and not dependencies:
+            self._missing_edges.add((chain[-1], int(reply[1])))
+        else:
+            assert [int(x) for x in dependencies] == chain[-1:]
         chain.append(int(reply[1]))
         return reply
 
@@ -163,7 +166,11 @@ class FakeDriver:
 
         return self._add_node(graph, dependencies[:length], run)
 
+    def cuGraphAddDependencies(self, graph, sources, destinations, edges, length):
+        self._missing_edges.remove((int(sources[0]), int(destinations[0])))
+
     def cuGraphInstantiate(self, graph, flags):
+        assert not self._missing_edges
         return self._new(cu.CUgraphExec, self.executables, (int(graph), dict(self._nodes)))
 
     def cuGraphExecKernelNodeSetParams(self, executable, node, x):

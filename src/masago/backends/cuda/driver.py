@@ -104,10 +104,11 @@ class Context:
     The thread's own context comes back afterwards, because it is PyTorch's and CuPy's "current device".
     """
 
-    __slots__ = ("_unused", "handle", "used")
+    __slots__ = ("_unused", "capability", "handle", "used")
 
     def __init__(self, gpu: Gpu) -> None:
         self.handle = checked(cu.cuDevicePrimaryCtxRetain(gpu.handle))
+        self.capability = gpu.capability
         self.used = False  # whether work may have been queued since the last wait
         self._unused: list[tuple[Callable[[Any], Any], Any]] = []
 

@@ -11,10 +11,15 @@ from masago.ir.dtypes import BOOL, UINT8, DType, sized
 
 ENTRY = "masago_kernel"
 WARP = 32
+STARTS_EARLY = 90  # the least compute capability with programmatic dependent launches
 
 _WHOLE_WARP = f"{2**WARP - 1:#x}u"
 _THREAD_INDICES = {"local": "threadIdx.x", "x": "blockIdx.x", "y": "blockIdx.y", "z": "blockIdx.z"}
 _ATOMICS = {"add": "atomicAdd", "max": "atomicMax", "and": "atomicAnd", "or": "atomicOr"}
+# A graph starts a kernel while the results of the one before are still on their way. This must come first.
+_AWAIT_EARLIER = f"""#if __CUDA_ARCH__ >= {10 * STARTS_EARLY}
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif"""
 _VECTOR = "template <class T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };"
 
 
@@ -26,6 +31,7 @@ def print_kernel(kernel: ir.Kernel) -> str:
     bounds = f"{kernel.workgroup}, 2" if kernel.is_brief else kernel.workgroup
     heading = f'extern "C" __global__ void __launch_bounds__({bounds})'
     with printer.braces(f"{heading}\n{ENTRY}({', '.join(params)})"):
+        printer.lines.append(_AWAIT_EARLIER)
         for memory in kernel.shared:
             printer.shared(memory)
         printer.block(kernel.body)
