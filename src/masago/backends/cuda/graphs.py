@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 from cuda.bindings import driver as cu
@@ -144,7 +143,7 @@ class Graph:
     ) -> list[Any]:
         """`last`, and the result, hold the node that the next must follow, if there is one."""
         blueprint = self._blueprint
-        for earlier, step in pairwise([None, *program]):
+        for earlier, step in zip([None, *program], program, strict=False):
             assert not isinstance(step, Copy)
             if isinstance(step, Launch):
                 early = isinstance(earlier, Launch) and blueprint.context.capability >= STARTS_EARLY
