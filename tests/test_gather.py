@@ -73,9 +73,10 @@ def test_wrong_keys(key, message):
 def test_rows_fuse_into_a_product(device):
     x, w = (np.arange(n * 32, dtype=np.float32).reshape(n, 32) % 7 for n in (100, 32))
     order = np.arange(64) * 7 % 100
-    product = mg.asarray(x)[mg.asarray(order)] @ mg.asarray(w)
-    assert len(mg.explain(product).kernels) == 1
-    same(product, x[order] @ w)
+    a, index = mg.asarray(x), mg.asarray(order)
+    for rows in (a[order], a.take(index, 0, mode="clip"), a[index]):
+        assert len(mg.explain(rows @ w).kernels) == 1
+        same(rows @ w, x[order] @ w)
 
 
 def test_gathers_under_jit(device):

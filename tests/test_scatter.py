@@ -39,9 +39,9 @@ def test_random_keys(device, seed):
 # On a GPU, these are compared, claimed, sorted, and added to few bins.
 @pytest.mark.parametrize(
     ("rows", "count", "row"),
-    [(9, 200, (3,)), (40, 5000, ()), (30, 700, (44,)), (30_000, 300, ()), (10, 3000, ())],
+    [(9, 200, (3,)), (40, 600, ()), (30, 400, (44,)), (30_000, 300, ()), (10, 3000, ())],
 )
-@pytest.mark.parametrize("write", [assign, np.add.at, np.maximum.at])
+@pytest.mark.parametrize("write", [assign, np.add.at])
 def test_collisions(device, write, rows, count, row):
     random = np.random.default_rng(count)
     index = (random.random(count) ** (40 if rows > 10 else 1) * rows).astype(int)
@@ -78,9 +78,24 @@ def test_other_ufuncs_and_keys(device):
     for library, each in ((mg, a), (np, x)):
         library.subtract.at(each, ([0, 0], 1), 2)
         library.multiply.at(each, (..., [2, 2]), 3)
+        library.maximum.at(each, np.arange(300) % 3, np.arange(300, dtype="f4")[:, None, None] / 4)
         library.add.at(each, (1, slice(2)), 0.5)
         library.put_along_axis(each, np.array([[[0], [4], [0]]]), np.arange(6), 1)
     same(a, x)
+
+
+def test_target_as_index_and_as_values(device):
+    def shuffle(a):
+        a[a] = a
+        for i in range(10):
+            np.add.at(a, a[i % 4 : i % 4 + 1] % 4, a[0])
+
+    wanted = np.array([3, -1, 0, 2])
+    arrays = mg.asarray(wanted), mg.asarray(wanted)
+    for run, a in zip((shuffle, mg.jit(shuffle), shuffle), (*arrays, wanted), strict=True):
+        run(a)
+    for a in arrays:
+        same(a, wanted)
 
 
 def test_small_scatter_costs_the_small_part(device):

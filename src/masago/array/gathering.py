@@ -9,7 +9,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from masago import ir
-from masago.array import creation, elementwise, selections
+from masago.array import creation, elementwise, indexing, selections
 from masago.array.core import Array
 from masago.array.late import Late
 from masago.array.making import Rule, build, function_of
@@ -65,10 +65,13 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
     if not isinstance(indices, Late) and getattr(indices, "dtype", None) == "bool":
         indices = indices.astype(INT64)  # not a mask, as it would be in a subscript
     index = selections.as_index(indices)
-    if mode != "raise" and (length := x.shape[axis]):
-        index = index.astype(INT64)
-        index = index % length if mode == "wrap" else index.clip(0, length - 1)
-    return elementwise.write_result("take", get_item(x, (*[slice(None)] * axis, index)), out)
+    if mode == "raise" or not (length := x.shape[axis]):
+        return elementwise.write_result("take", get_item(x, (*[slice(None)] * axis, index)), out)
+    # These cannot fail, so their kernels have no checks.
+    index = creation.beside(index, (x,), INT64)
+    index = index % length if mode == "wrap" else index.clip(0, length - 1)
+    selected = Selection(indexing.moveaxis(x, axis, 0), (index,), index.shape, axis)
+    return elementwise.write_result("take", gathered(selected), out)
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:

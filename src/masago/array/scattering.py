@@ -24,7 +24,7 @@ from masago.schedule.scatters import gpu_method
 _ORDERLESS = np.add, np.subtract, np.multiply, np.minimum, np.maximum
 _WIDEST_LOAD = 16  # elements
 _FEW_BINS = 16  # for so few, a masked sum of all the values for each is quicker than a scatter
-_VALUES_A_BIN = 64
+_VALUES_A_BIN = 256
 
 
 @cache
@@ -70,12 +70,15 @@ def _by_rows(selected: Selection, values: Any, device: Device | None) -> Array:
     return elementwise.cast(new, dtype)  # a node of its own, which can be stored first if it is the target's
 
 
-def _add_to_few_bins(part: Array, bins: int, keys: Array, new: Array) -> None:
-    keys, new = keys.reshape(-1), new.reshape(keys.size, -1)
-    is_hit = creation.count_up(bins, keys.dtype, keys._type.device)[:, None, None] == keys[:, None]
-    # Subtracting, a bin that gets nothing keeps the sign of its zero.
-    totals = elementwise.where(is_hit, -new, 0).sum(1, dtype=part.dtype)
-    indexing.assign(part, part - totals.reshape(part.shape))
+def _add_to_few_bins(part: Array, keys: Array, new: Array) -> None:
+    """The sums are siblings, so one kernel takes them all in one pass over the values."""
+    numbers = creation.count_up(part.size, keys.dtype, keys._type.device).reshape(part.shape)
+    # By subtracting, a bin that gets nothing keeps the sign of its zero.
+    result, negated = part, -new.reshape(keys.shape)
+    for number in range(part.size):
+        total = elementwise.where(keys == number, negated, 0).sum(dtype=part.dtype)
+        result = elementwise.where(numbers == number, part - total, result)
+    indexing.assign(part, result)
 
 
 def _scatter(a: Array, selected: Selection, values: Any, ufunc: np.ufunc | None = None) -> None:
@@ -88,7 +91,7 @@ def _scatter(a: Array, selected: Selection, values: Any, ufunc: np.ufunc | None 
     keys, bins = _row_numbers(selected), math.prod(part.shape[:indexed])
     is_crowded = bins <= _FEW_BINS and count >= _VALUES_A_BIN * bins and new.size == count
     if ufunc is np.add and is_crowded and part.dtype.kind != "b":
-        return _add_to_few_bins(part, bins, keys, new)
+        return _add_to_few_bins(part, keys, new)
     old, offset = a._cell[0], part._type.view.offset
     alignment = math.gcd(offset, _WIDEST_LOAD)
     rule = _scatter_rule(

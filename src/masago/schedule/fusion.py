@@ -18,12 +18,13 @@ from masago.device import Target
 from masago.graph import Call, Collective, Graph, Product, Reduce, Scatter, Update, is_input
 from masago.schedule import library
 from masago.schedule.costs import moving_seconds
-from masago.schedule.reads import EXPENSIVE, Read, cost, is_expensive, only_moves, reads, reindexes
+from masago.schedule.reads import EXPENSIVE, Read, cost, is_expensive, may_fail, only_moves, reads, reindexes
 from masago.schedule.shifts import is_alike
 
 _REPEATED_WORK = 400  # additions an element that a stencil may spend on computing its input again
 _BROADCAST = 4  # from this many uses of each element
 _BROADCAST_WORK = 24  # additions an element that may be spent on computing a broadcast operand again
+_CHECKED_ONCE = 1 << 10  # uses of each element, such as the index of a row that a product gathers
 _MAX_NODES = 256  # in one kernel; beyond it compile time grows, and speed does not
 SLIVER = 1 / 16  # of a node's elements
 _FEW_PATHS = 16
@@ -209,6 +210,9 @@ class Fusion:
             return None
         if repeats > _BROADCAST * len(paths) and self._follows_a_product(place):
             return "it costs a product's kernel nothing, and its elements are used many times"
+        in_product = any(isinstance(self.graph[root].operation, Product) for root, _ in paths)
+        if in_product and repeats > _CHECKED_ONCE and may_fail(operation):
+            return "its check would be repeated in a product's innermost loop"
         work, is_stencil = self._upstream(place)
         if places > 1 and is_stencil:
             return "it is a stencil that feeds a stencil"

@@ -14,7 +14,7 @@ from typing import Any, cast
 import numpy as np
 
 from masago import ir
-from masago.array import creation, elementwise, parts
+from masago.array import creation, joining, parts
 from masago.array.core import Array
 from masago.array.jit import library
 from masago.array.jit.elements import ElementFunction
@@ -187,11 +187,7 @@ class Stage:
         rows = [creation.beside(item, found) for item in found]
         if len({row.shape for row in rows}) > 1:
             raise ValueError("the items of the sequence have different shapes")
-        dtype = elementwise.promoted([row.dtype for row in rows])
-        result = creation.zeros_like(rows[0], dtype, shape=(len(rows), *rows[0].shape))
-        for place, row in enumerate(rows):
-            result[place] = row
-        return result
+        return joining.stack(rows)
 
     def _placeholder(self, cell: Cell) -> Node:
         value = cells.read(cell, self._store)
