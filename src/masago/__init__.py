@@ -20,6 +20,7 @@ _EXPORTS = {
     "masago.array.elementwise": "clip round where",
     "masago.array.gathering": "take take_along_axis",
     "masago.array.files": "fromfile load save savez savez_compressed",
+    "masago.array.gradients": "grad stop_gradient value_and_grad",
     "masago.array.indexing": (
         "broadcast_arrays broadcast_to expand_dims flip moveaxis ravel reshape squeeze swapaxes transpose "
         "sliding_window_view"
@@ -104,6 +105,11 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         savez_compressed as savez_compressed,
     )
     from masago.array.gathering import take as take, take_along_axis as take_along_axis
+    from masago.array.gradients import (
+        grad as grad,
+        stop_gradient as stop_gradient,
+        value_and_grad as value_and_grad,
+    )
     from masago.array.indexing import (
         broadcast_arrays as broadcast_arrays,
         broadcast_to as broadcast_to,

@@ -63,14 +63,14 @@ def from_start(type: ArrayType) -> ArrayType:
 
 
 @lru_cache(maxsize=1 << 12)
-def _excerpt_rule(part: ArrayType) -> Rule:
+def excerpt_rule(part: ArrayType) -> Rule:
     function = function_of("excerpt", [part.dtype], lambda x: [x])
     operation = Excerpt(part.shape, part.dtype, function, (Access("element", part.view),), 0)
     return Rule(operation, new_type(part.shape, part.dtype, part.device, scalar=True), [part])
 
 
 def excerpt(node: Node, part: ArrayType, offset: Any) -> Array:
-    return build(_excerpt_rule(part), (node,), (offset,))
+    return build(excerpt_rule(part), (node,), (offset,))
 
 
 def is_small_view(type: ArrayType) -> bool:

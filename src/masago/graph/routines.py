@@ -88,6 +88,13 @@ class Item(ir.Instr):
 
 
 @dataclass(eq=False, repr=False)
+class Alias(ir.Instr):
+    """Its argument under another name, by which `grad` tells it apart. It is gone after tracing."""
+
+    stops: bool  # whether no cotangent passes it
+
+
+@dataclass(eq=False, repr=False)
 class Poke(ir.Effect):
     """args: (array, place, element). Only the compiler makes it, in a loop that has the array to itself."""
 

@@ -30,15 +30,21 @@ def jit(function: F) -> F:
     """Compiles a function over arrays whole, with its loops and branches, when it is first called."""
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__!r}")
-    variants = _variants.find(id(identity_of(function)), list)
+    return jit_as(function, function)
 
-    @wraps(function)
+
+def jit_as(model: Any, function: F) -> F:
+    """For a function that is made from the model. It takes the model's name, and is kept with it."""
+    variants = _variants.find(id(identity_of(model)), list)
+
+    @wraps(model)
     def jitted(*args: Any, **keywords: Any) -> Any:
         for variant in variants:
             if found := variant(function, args, keywords):
                 return found[0]
         return _call_anew(function, variants, args, keywords)
 
+    cast(Any, jitted).__wrapped__ = function
     registry.wrappers.add(cast(Any, jitted).__code__)
     return cast(F, jitted)
 

@@ -12,13 +12,13 @@ from masago.array.jit.inputs import copy_back
 from masago.frontend.values import is_named_tuple, make_tuple
 
 
-def _replaced(value: Any, replace: Any) -> Any:
+def replaced(value: Any, replace: Any) -> Any:
     """Nested lists, tuples and dicts with their leaves replaced. What does not change is not copied."""
     kind = type(value)
     if kind not in (list, tuple, dict) and not is_named_tuple(kind):
         return replace(value)
     old = list(value.values() if kind is dict else value)
-    new = [_replaced(item, replace) for item in old]
+    new = [replaced(item, replace) for item in old]
     if all(a is b for a, b in zip(old, new, strict=True)):
         return value
     if kind is dict:
@@ -37,7 +37,7 @@ def interpret(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) ->
             copies[id(value)] = value, array, array._cell[0]
         return copies[id(value)][1]
 
-    args, keywords = _replaced((args, keywords), to_masago)
+    args, keywords = replaced((args, keywords), to_masago)
     try:
         result = function(*args, **keywords)
     finally:
@@ -45,4 +45,4 @@ def interpret(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) ->
             if array._cell[0] is not node:
                 copy_back(original, array)
     originals = {id(array): original for original, array, _ in copies.values()}
-    return _replaced(result, lambda value: originals.get(id(value), value))
+    return replaced(result, lambda value: originals.get(id(value), value))

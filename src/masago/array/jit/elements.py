@@ -80,7 +80,7 @@ class ElementFunction(Inlined):
 
         params, body, result, reach = tracing.in_context(new_context, evaluate)
         name, position = self._name_and_position()
-        function, scalars = _closed(name, params, ir.prune(body))
+        function, scalars = closed(name, params, ir.prune(body))
         arrays = list(sources)
         tables = [self._real(arrays[k - windows]) for k in tracing.renumber_tables(function.body, windows)]
         return Call(Trace(function, result, reach, position), scalars, tuple(tables))
@@ -99,7 +99,7 @@ def _is_same(a: Any, b: Any) -> bool:
     return a is b or (hasattr(a, "__dataclass_fields__") and _is_same(vars(a), vars(b)))
 
 
-def _hoist(block: ir.Block, inner: set[ir.Value]) -> None:
+def hoist(block: ir.Block, inner: set[ir.Value]) -> None:
     """Moves what is the same for every element to the routine, and notes the values that stay."""
     kept = []
     for instr in block.instrs:
@@ -114,15 +114,15 @@ def _hoist(block: ir.Block, inner: set[ir.Value]) -> None:
             continue
         inner.update(instr.results, instr.params if isinstance(instr, ir.Loop) else ())
         for nested in instr.blocks:
-            _hoist(nested, inner)
+            hoist(nested, inner)
         kept.append(instr)
     block.instrs = kept
 
 
-def _closed(name: str, params: list[ir.Value], body: ir.Block) -> tuple[ir.Function, tuple[Any, ...]]:
+def closed(name: str, params: list[ir.Value], body: ir.Block) -> tuple[ir.Function, tuple[Any, ...]]:
     """The function with a parameter for each of the routine's values that it uses, and those values."""
     captures, inner = inputs(), set(params)
-    _hoist(body, inner)
+    hoist(body, inner)
     used = dict.fromkeys([*(x for instr in body.walk() for x in tracing.uses(instr)), *body.yields])
     free = [x for x in used if x not in inner and not isinstance(x, ir.Const)]
     small = {

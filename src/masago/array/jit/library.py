@@ -13,12 +13,13 @@ import masago
 
 # NumPy's `fromfunction` passes whole arrays of floats, so masago's does not stand for it.
 _ONLY_MASAGO = {"fromfunction"}
+_EVALUATED = {"neighbourhood", "grad", "value_and_grad", "stop_gradient"}  # they are in the registry
 _SYNONYMS = {"amin": "min", "amax": "max", "around": "round"}
 
 DESCRIPTIONS = (np.shape, np.ndim, np.size)
 
 _FUNCTIONS: dict[int, Callable[..., Any]] = {}
-for _name in {*masago.__all__, *_SYNONYMS} - {"neighbourhood"}:
+for _name in {*masago.__all__, *_SYNONYMS} - _EVALUATED:
     _function = getattr(masago, _SYNONYMS.get(_name, _name))
     if inspect.isfunction(_function):
         _FUNCTIONS[id(_function)] = _function

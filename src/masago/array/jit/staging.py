@@ -74,7 +74,7 @@ class _Number(Late):
         return self if within else _Number(arithmetic.extreme(extreme, self.number, bound))
 
 
-def _origin() -> Origin:
+def origin() -> Origin:
     position = current().position()
     return _origin_at(*position[:2]) if position else _origin_at("<unknown>", 1)
 
@@ -242,7 +242,7 @@ class Stage:
         ]
         operations = tuple(x.operation for x in together)
         results = tuple(ir.Value(array_kind(x.size, x.dtype)) for x in operations)
-        ir.add(Compute((*(self._values[x] for x in node.operands), *numbers), results, operations, _origin()))
+        ir.add(Compute((*(self._values[x] for x in node.operands), *numbers), results, operations, origin()))
         self._values.update(zip(together, results, strict=True))
 
     def only_viewed(self, result: Any) -> bool:

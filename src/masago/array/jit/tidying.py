@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from masago import ir
-from masago.graph.routines import is_array
+from masago.graph.routines import Alias, Compute, is_array
 
 
-def tidy(body: ir.Block) -> ir.Block:
+def tidy(body: ir.Block, keeps_aliases: bool = False) -> ir.Block:
     with ir.Builder() as builder:
-        yields = _Tidier().inline(ir.prune(body))
+        yields = _Tidier(keeps_aliases).inline(ir.prune(body))
     return ir.prune(builder.finish(yields))
 
 
@@ -20,7 +21,16 @@ class _Tidier(ir.Rewriter):
     The evaluator carries the arrays of each way out on their own, but most are the next iteration's too.
     """
 
+    def __init__(self, keeps_aliases: bool) -> None:
+        super().__init__()
+        self._keeps_aliases = keeps_aliases
+
     def rewrite(self, instr: ir.Instr, args: list[ir.Value]) -> Sequence[ir.Value]:
+        if isinstance(instr, Alias) and not self._keeps_aliases:
+            return args
+        if isinstance(instr, Compute):  # `grad` copies code, and the copies have the very same operations
+            copy = partial(super().rewrite, instr, args)
+            return ir.current().remember((id(instr.operations), *args), copy)
         if not isinstance(instr, ir.Loop):
             return super().rewrite(instr, args)
         yields, unset = instr.body.yields, [is_array(arg) and isinstance(arg, ir.Const) for arg in args]

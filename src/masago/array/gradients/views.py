@@ -1,0 +1,82 @@
+"""The transpose of a read through a view, which adds to the elements that the view shows."""
+
+from __future__ import annotations
+
+from masago import ir
+from masago.array import parts
+from masago.array.gradients.terms import Term, computed, summed, whole, zeros
+from masago.array.types import array_type
+from masago.graph import Shape, View
+
+
+def _flipped(view: View, axes: list[int]) -> View:
+    offset = view.offset + sum((view.shape[axis] - 1) * view.strides[axis] for axis in axes)
+    strides = tuple(-stride if axis in axes else stride for axis, stride in enumerate(view.strides))
+    return view._replace(strides=strides, offset=offset)
+
+
+def _at(view: View, axis: int, place: int) -> View:
+    others = tuple(k for k in range(len(view.shape)) if k != axis)
+    return view.permute(others)._replace(offset=view.offset + place * view.strides[axis])
+
+
+def along(view: View, axis: int, start: int, length: int, step: int) -> View:
+    shape, strides = list(view.shape), list(view.strides)
+    shape[axis], strides[axis] = length, strides[axis] * step
+    return View(tuple(shape), tuple(strides), view.offset + start * view.strides[axis], view.base_size)
+
+
+def in_memory_order(view: View) -> Shape:
+    """The axes along which the view moves, from the longest stride to the shortest."""
+    axes = [axis for axis, extent in enumerate(view.shape) if extent > 1 and view.strides[axis]]
+    return tuple(sorted(axes, key=lambda axis: -abs(view.strides[axis])))
+
+
+def _overlapping_axis(view: View) -> int | None:
+    """Of a view in memory order, the shortest axis among the first that may show an element twice."""
+    span = 0
+    for axis in reversed(range(len(view.shape))):
+        if view.strides[axis] <= span:
+            return min((axis, axis + 1), key=view.shape.__getitem__)
+        span += (view.shape[axis] - 1) * view.strides[axis]
+    return None
+
+
+def part_of(array: ir.Value, view: View, offset: ir.Value | None) -> Term:
+    """What the view shows, further on by the offset if there is one."""
+    term = Term(array, view)
+    if offset is None:
+        return term
+    operation = parts.excerpt_rule(parts.from_start(array_type(view, term.dtype, None, "array"))).operation
+    return computed([operation], array, offset + view.offset)[0]
+
+
+def with_part(base: Term, view: View, offset: ir.Value | None, part: Term) -> Term:
+    """The base, with other elements where the view shows them."""
+    target = array_type(view, base.dtype, None, "array")
+    target, numbers = (target, ()) if offset is None else (parts.from_start(target), (offset + view.offset,))
+    operation = parts.update_rule(target, base.shape, offset is not None).operation
+    return computed([operation], base.stored(), part.stored(), *numbers)[0]
+
+
+def added(total: Term | None, view: View, offset: ir.Value | None, cotangent: Term) -> Term:
+    """The cotangent of an array, with that of a read through the view, which has the view's shape, added."""
+    moving = in_memory_order(view)
+    cotangent = summed(cotangent, tuple(axis for axis in range(len(view.shape)) if axis not in moving))
+    order = tuple(map(sorted(moving).index, moving))
+    view, seen = view.permute(moving), cotangent.view.permute(order)
+    backwards = [axis for axis, stride in enumerate(view.strides) if stride < 0]
+    view, cotangent = _flipped(view, backwards), cotangent.seen(_flipped(seen, backwards))
+    if (axis := _overlapping_axis(view)) is not None:
+        for place in range(view.shape[axis]):
+            total = added(
+                total, _at(view, axis, place), offset, cotangent.seen(_at(cotangent.view, axis, place))
+            )
+        assert total is not None
+        return total
+    if not view.is_whole:
+        if total is not None and (offset is not None or view.is_small_part):
+            base = whole(total.stored(), total.shape)
+            return with_part(base, view, offset, part_of(base.value, view, offset) + cotangent)
+        cotangent = with_part(zeros(view.implied_base(), cotangent.dtype), view, offset, cotangent)
+    return cotangent if total is None else total + cotangent

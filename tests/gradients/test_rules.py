@@ -1,0 +1,145 @@
+"""Each rule agrees with finite differences."""
+
+import math
+
+import numpy as np
+import pytest
+from gradients.differences import check, random, weighted
+
+import masago as mg
+from masago import ir
+from masago.autodiff.derivatives import CHOICES, DERIVATIVES, chain
+
+
+def test_every_operation_on_floats_has_a_derivative():
+    floats = {name for name, op in ir.OPS.items() if "f" in op.kinds and not op.compares}
+    assert floats - {"select", "cast", "bitcast"} == DERIVATIVES.keys() | CHOICES
+
+
+def emitted(op, *columns):
+    """The operation itself at each row, as a map that `jit` takes in."""
+    from masago.array import elementwise
+
+    recipe = elementwise.Recipe(op, lambda types: types, lambda *values: [ir.emit(op, *values)])
+    return elementwise.apply(recipe, *columns)[0]
+
+
+@pytest.mark.parametrize("op", sorted(DERIVATIVES))
+def test_the_table(op):
+    from masago.array import elementwise
+
+    positive = op in ("sqrt", "rsqrt", "log", "log2", "log10", "pow", "acosh")
+    within = op in ("asin", "acos", "atanh", "log1p")
+    first = np.array([1.3, 2.6, 7.2] if positive else [-0.7, 0.1, 0.6] if within else [-2.6, 0.3, 1.4])
+    args = [first, np.array([2.0, -1.0, 3.0]) if op == "ldexp" else np.array([0.7, -1.9, 1.1]), first + 1]
+    args = args[: ir.OPS[op].arity]
+    with mg.device("cpu"):
+        for place, derivative in enumerate(DERIVATIVES[op]):
+            if op == "ldexp" and place:  # its exponent is always whole
+                continue
+            above, below = (
+                emitted(op, *(mg.asarray(x + step * (k == place)) for k, x in enumerate(args))).numpy()
+                for step in (1e-6, -1e-6)
+            )
+
+            def emit(*values, derivative=derivative):
+                factor = derivative(ir.emit(op, *values), *values) if derivative else 0
+                return [chain(ir.const(2, values[0].dtype), factor)]
+
+            recipe = elementwise.Recipe(op, lambda types: types, emit)
+            found = elementwise.apply(recipe, *map(mg.asarray, args))[0]
+            np.testing.assert_allclose(found.numpy() / 2, (above - below) / 2e-6, rtol=1e-7, atol=1e-8)
+
+
+def assigned(a, b):
+    a = a.copy()
+    a[1:, ::2] = b[:2, :2] ** 2
+    a[0] *= a[2]
+    a[2, 3] += a[0, 0] * b[1, 1]
+    a.T[1] = b[0, 0]
+    return a
+
+
+def branching(x, y):
+    if x > 0:
+        return math.sqrt(x) * y + math.gamma(x) + math.erf(y)
+    if y > 0:
+        return math.log(y) * math.log(-x)
+    return x
+
+
+def looping(x, y):
+    total, term = 0.0, x
+    while abs(term) > 0.01:
+        total += term * y
+        term *= 0.4 * math.sin(y + total)
+    return total
+
+
+def on_arrays(a, b):
+    for x in (a, -a):
+        b = mg.log(x.sum()) * b if x.sum() > 0 else b * b + x
+    return b
+
+
+def captured(a, b):
+    k, row = b.sum(), b[1]
+    return a.map(lambda x, i: math.sin(k * x) * row[2] + b[0, 0] * i[1], index=True)
+
+
+CASES = {
+    "arithmetic": lambda a, b: (a + b) * (a - 2) / (b * b + 1) - a**3 + abs(b) ** a + a % 0.25,
+    "choices": lambda a, b: (
+        mg.maximum(a, b) * mg.fmin(a, b) + mg.fmax(a, 0) * mg.minimum(b, a) + a.clip(-1, 1)
+    ),
+    "composite ufuncs": lambda a, b: mg.logaddexp(a, b) + mg.modf(a)[0] * mg.frexp(b)[0] + mg.sign(a) * b,
+    "casts": lambda a, b: a * b.astype(mg.int32).astype(a.dtype) + float(b[0, 1]) * b.sum().item(),
+    "broadcasts": lambda a, b: a[:, None] * b[None, :2] + b[0] + a[:, :1, None] * b[1, 1],
+    "views": lambda a, b: a.T[::-1, 1:] * b.reshape(2, 6)[:, 1:5].T + a.T.ravel()[3:11].reshape(4, 2),
+    "diagonal": lambda a, b: mg.einsum("ii->i", a[:, 1:]) * b[:, 0],
+    "assignments": assigned,
+    "joins": lambda a, b: mg.stack([mg.concatenate([a, b * a]), mg.concatenate([b, a])]) ** 2,
+    "sums": lambda a, b: a.sum(0) * b.mean(1, keepdims=True) + (a * b).T.sum(1) + a.mean() * b.sum(),
+    "extremes": lambda a, b: a.max(0) * b.min(1, keepdims=True) + (a * b).T.max(),
+    "prod": lambda a, b: a.prod(0) * b.prod() + a.T.prod(0)[:, None],
+    "reduce": lambda a, b: a.reduce(lambda x, y: x + y + x * y, 0) * b.reduce(max),
+    "ordered reduce": lambda a, b: mg.zip(a, b).reduce(lambda f, g: (f[0] * g[0], f[1] * g[0] + g[1]))[1],
+    "products": lambda a, b: (a @ b.T) @ a + a[0] @ b[1] + (b.T @ a[:, 0]) + a[:1].T.T @ (a.T @ b),
+    "batched products": lambda a, b: mg.einsum("ijk,ik,l->lji", a.reshape(2, 3, 2), b[:2, ::2], b[2]),
+    "unselected sides": lambda a, b: mg.where(a > 0, mg.sqrt(a) * mg.log(a), b / mg.where(a > 0, 0, b * b)),
+    "branches": lambda a, b: mg.map(branching, a, b),
+    "loops in elements": lambda a, b: mg.map(looping, a, b),
+    "tuples": lambda a, b: mg.map(lambda x, y: (x * y, math.exp(x), 3), a, b).map(
+        lambda t: t[0] * t[1] * t[2]
+    ),
+    "captures": captured,
+    "branches on arrays": on_arrays,
+    "roll": lambda a, b: mg.roll(a, (1, -2), (0, 1)) * mg.roll(b, 5),
+    "a fill": lambda a, b: mg.pad(a, ((1, 0), (2, 1)), constant_values=b[0, 0]) ** 2,
+    "offsets from data": lambda a, b: mg.stencil(
+        lambda v, w: v[1 if w[0] > 0 else -1, 1] * w[0], a, b, radius=1, mode="wrap"
+    ),
+    "second derivatives": lambda a, b: mg.grad(lambda x: (mg.tanh(x @ b.T) ** 2).max(0).sum())(a * b),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_arrays(device, name):
+    function = CASES[name]
+    check(device, lambda a, b: weighted(function(a, b)), *random((3, 4), (3, 4)))
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "wrap", "reflect", "symmetric", "keep", "fill"])
+def test_stencils(device, mode):
+    def loss(a, b, k):
+        def step(v, w):
+            return v[0, 0] + k * v[-1, 2] * w[1, 0] + (math.log(v[0, -1]) if v[0, -1] > 0 else w[0, 0])
+
+        return weighted(mg.stencil(step, a, b, mode=mode, cval=k))
+
+    check(device, loss, *random((4, 5), (4, 5)), 0.7)
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "wrap", "reflect", "symmetric"])
+def test_pads_wider_than_the_array(device, mode):
+    check(device, lambda a: weighted(mg.pad(a, ((4, 1), (0, 5)), mode) ** 2), *random((3, 2)))
