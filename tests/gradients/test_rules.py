@@ -87,7 +87,52 @@ def captured(a, b):
     return a.map(lambda x, i: math.sin(k * x) * row[2] + b[0, 0] * i[1], index=True)
 
 
+def written(a, b):
+    a = a * 1
+    a[[2, 0, 2], 1:3] = b[:, :2] ** 2
+    return mg.scatter_add(a, (slice(None), [3, 3, 0, 1]), a * b)
+
+
+def greatest_at(a, b):
+    a = a * 1
+    mg.maximum.at(a.T[1:], [1, 1, 0, 1], b.T)
+    return a
+
+
+def looked_up(a, b):
+    def element(x, i):
+        total = b[i[0], int(abs(x) * 3)] * x if x > 0 else b[1, i[1]] ** 2
+        for j in range(12):
+            total += math.sin(a[j % 3, i[1]] * j)
+        return total
+
+    return a.map(element, index=True)
+
+
+def convolved(a, b):
+    images = (a[:, None, :, None] * b.reshape(1, 2, 1, 6) + a[0, :, None])[:2]
+    y = mg.nn.conv2d(images, b.reshape(1, 2, 2, 3), padding=1, stride=(1, 2))
+    return mg.nn.max_pool2d(y, 2, stride=1) * mg.nn.avg_pool2d(y, 2, stride=1)
+
+
+def long_windows(a, b):
+    return mg.sliding_window_view((a.ravel()[:, None] * b[0:2].ravel()).ravel(), 40) ** 2
+
+
 CASES = {
+    "gathers": lambda a, b: (
+        a[[2, 0, 2]] * b[:, [1, 1, 0, 3]] + a[[0, 1, 0], [3, 3, 3]][:, None] * a.T[[1], :1]
+    ),
+    "scatters": written,
+    "maximum.at": greatest_at,
+    "tables": looked_up,
+    "windows": convolved,
+    "long windows": long_windows,
+    "scans": lambda a, b: a.cumsum(0) * b.T.cumprod(0).T + (a * b).scan(max).reshape(3, 4),
+    "sorts": lambda a, b: mg.sort(a, 0) * mg.sort(a * b, descending=True),
+    "a classifier": lambda a, b: (
+        mg.nn.cross_entropy(mg.nn.relu(a) @ b.T, [2, 0, 1]) * mg.nn.softmax(mg.nn.sigmoid(a))
+    ),
     "arithmetic": lambda a, b: (a + b) * (a - 2) / (b * b + 1) - a**3 + abs(b) ** a + a % 0.25,
     "choices": lambda a, b: (
         mg.maximum(a, b) * mg.fmin(a, b) + mg.fmax(a, 0) * mg.minimum(b, a) + a.clip(-1, 1)

@@ -115,6 +115,11 @@ DERIVATIVES: dict[str, tuple[Derivative, ...]] = {
 CHOICES = frozenset(("minimum", "maximum", "fmin", "fmax"))
 
 
+def is_chosen(x: Value, extreme: Value) -> Value:
+    """Whether it is the greatest or least of the values that it is one of. NaN always is."""
+    return emit("eq", x, extreme) | emit("ne", x, x)
+
+
 def pulled(
     instr: ir.Apply, place: int, cotangent: Value, result: Value, active: Container[Value]
 ) -> Value | None:

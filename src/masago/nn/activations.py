@@ -15,7 +15,7 @@ def as_floats(x: Any) -> Any:
 
 def relu(x: Any) -> Any:
     """`x` where it is positive or NaN, and otherwise 0. The gradient at 0 is 0."""
-    return mg.where(x <= 0, 0, x)
+    return mg.maximum(x, 0)
 
 
 def sigmoid(x: Any) -> Any:
@@ -34,7 +34,7 @@ def tanh(x: Any) -> Any:
 def _shifted(logits: Any, axis: Any) -> Any:
     """Logits whose greatest is 0. The shift cancels in every result, so it has no gradient to give."""
     x = as_floats(logits)
-    return x - x.max(axis, keepdims=True)
+    return x - mg.stop_gradient(x.max(axis, keepdims=True))
 
 
 def softmax(x: Any, axis: Any = -1) -> Any:

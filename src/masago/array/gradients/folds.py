@@ -1,16 +1,16 @@
-"""The rules for products and reductions."""
+"""The rules for products, reductions and scans."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from masago import ir
-from masago.array import products
+from masago.array import products, reductions, scans
 from masago.array.gradients import views
 from masago.array.gradients.terms import Formula, Term, elementwise, on_arrays, summed, whole
-from masago.autodiff.derivatives import CHOICES
-from masago.graph import Product, Reduce
+from masago.autodiff.derivatives import CHOICES, is_chosen
+from masago.graph import Call, Product, Reduce, Scan, View
 from masago.graph.routines import Compute
 from masago.ir.dtypes import FLOAT16, FLOAT32
 
@@ -25,7 +25,7 @@ def _spread(term: Term, operation: Reduce) -> Term:
     return term.seen(term.view.broadcast(shape))
 
 
-def _operands(instr: Compute, operation: Reduce) -> list[Term]:
+def _operands(instr: Compute, operation: Call) -> list[Term]:
     return [Term(x, access.view) for x, access in zip(instr.operands, operation.accesses, strict=True)]
 
 
@@ -41,13 +41,15 @@ def pull_product(sweep: RoutineSweep, instr: Compute, operation: Product) -> Non
             sweep.add_read(own.seen(own.view.permute(kept)), found)
 
 
+def _only_op(operation: Call) -> str | None:
+    """The operation of a function that is just one, which commutes."""
+    if reductions.commutative_identity(operation.function) is None:
+        return None
+    return cast(ir.Apply, operation.function.body.instrs[0]).op
+
+
 def pull_reduce(sweep: RoutineSweep, instr: Compute, operation: Reduce) -> None:
-    only = operation.function.body.instrs[:1]
-    op = (
-        only[0].op
-        if operation.identity and len(instr.operands) == 1 and isinstance(only[0], ir.Apply)
-        else None
-    )
+    op = _only_op(operation)
     if op != "add" and op not in CHOICES:
         sweep.pull_instead(instr, lambda: _as_tree(instr, operation))
         return
@@ -57,19 +59,17 @@ def pull_reduce(sweep: RoutineSweep, instr: Compute, operation: Reduce) -> None:
         return
     best = _spread(whole(instr.results[0], operation.shape), operation)
     counted = FLOAT32 if operand.dtype is FLOAT16 else operand.dtype
-    ties = summed(elementwise(lambda x, y: ir.cast(_is(x, y), counted), operand, best), operation.axes)
+    ties = summed(elementwise(lambda x, y: ir.cast(is_chosen(x, y), counted), operand, best), operation.axes)
     share = elementwise(
         lambda g, n: ir.cast(ir.cast(g, counted) / n, g.dtype), cotangent.reshape(ties.shape), ties
     )
     spread = _spread(share, operation)
-    sweep.add_read(operand, elementwise(lambda x, y, g: ir.select(_is(x, y), g, 0), operand, best, spread))
+    sweep.add_read(
+        operand, elementwise(lambda x, y, g: ir.select(is_chosen(x, y), g, 0), operand, best, spread)
+    )
 
 
-def _is(x: ir.Value, extreme: ir.Value) -> ir.Value:
-    return ir.emit("eq", x, extreme) | ir.emit("ne", x, x)
-
-
-def combined(instr: Compute, operation: Reduce, left: list[Term], right: list[Term]) -> list[Term]:
+def _combined(instr: Compute, operation: Call, left: list[Term], right: list[Term]) -> list[Term]:
     """The function of a fold, as a map over pairs."""
     formula, function = Formula(left[0].shape), operation.function
     for table in _operands(instr, operation)[operation.element_count :]:
@@ -95,8 +95,39 @@ def _as_tree(instr: Compute, operation: Reduce) -> list[ir.Value]:
     while length:
         if length % 2:
             last = part(length - 1, 1, 1)
-            tail = combined(instr, operation, last, tail) if tail else last
+            tail = _combined(instr, operation, last, tail) if tail else last
         length //= 2
         if length:
-            level = combined(instr, operation, part(0, length, 2), part(1, length, 2))
+            level = _combined(instr, operation, part(0, length, 2), part(1, length, 2))
     return [tail[call.output].stored() for call in instr.operations if isinstance(call, Reduce)]
+
+
+def pull_scan(sweep: RoutineSweep, instr: Compute, scan: Scan) -> None:
+    if _only_op(scan) != "add":
+        sweep.pull_instead(instr, lambda: _by_doubling(instr, scan))
+        return
+
+    def backwards(term: Term) -> Term:
+        return term.seen(views.flipped(term.view, [scan.axis]))
+
+    cotangent = backwards(sweep.cotangents[instr.results[0]].reshape(scan.shape))
+    totals = on_arrays(lambda a: scans.cumsum(a, scan.axis), cotangent)
+    sweep.add_read(_operands(instr, scan)[0], backwards(totals))
+
+
+def _by_doubling(instr: Compute, scan: Scan) -> list[ir.Value]:
+    """The same scan as maps, each of which joins the totals that lie twice as far apart as the last one's."""
+    level, axis, length = _operands(instr, scan)[: scan.element_count], scan.axis, scan.shape[scan.axis]
+    for power in range((length - 1).bit_length()):
+        distance = 1 << power
+        left, right = (
+            [x.seen(views.along(x.view, axis, start, length - distance, 1)) for x in level]
+            for start in (0, distance)
+        )
+        region = views.along(View.whole(scan.shape), axis, distance, length - distance, 1)
+        totals = _combined(instr, scan, left, right)
+        level = [
+            views.with_part(x, region, None, new).reshape(scan.shape)
+            for x, new in zip(level, totals, strict=True)
+        ]
+    return [level[call.output].stored() for call in instr.operations if isinstance(call, Scan)]

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from masago import ir
-from masago.array.gradients import views
+from masago.array.gradients import indexed, views
 from masago.array.gradients.terms import Formula, Term, whole
-from masago.autodiff.elements import ElementSweep, Sources, Unsupported
+from masago.autodiff.elements import ElementSweep, Sources
 from masago.graph import Access, Boundary, Map, Shape, View
 from masago.graph.routines import Compute
 from masago.ir.dtypes import INT64
@@ -59,13 +59,12 @@ def pull_map(outer: RoutineSweep, instr: Compute, operation: Map) -> None:
             if result in cotangents:
                 seeds[call.output] = formula.element(cotangents[result])
         sweep.back_through(body, seeds)
-        scattered = [
-            (arrays[source], cotangent, _flat(arrays[source].view, index))
-            for source, (cotangent, *index) in sweep.gathered
-        ]
-
+    gathers = [
+        (arrays[source], (cotangent, *indexed.keys_of(formula, arrays[source], index)))
+        for source, (cotangent, *index) in sweep.gathered
+    ]
     inputs = [x for x in (*elements, *varying, *sources.fixed.values()) if x in sweep.cotangents]
-    wanted = [*(sweep.cotangents[x] for x in inputs), *(x for _, *pair in scattered for x in pair)]
+    wanted = [*(sweep.cotangents[x] for x in inputs), *(x for _, values in gathers for x in values)]
     terms = dict(zip(wanted, formula.terms(wanted), strict=True))
     found = {x: terms[sweep.cotangents[x]] for x in inputs}
     for value in inputs:
@@ -80,15 +79,8 @@ def pull_map(outer: RoutineSweep, instr: Compute, operation: Map) -> None:
         for place, cotangent in reads.items() if access.kind == "table" else ():
             offset = array.view.offset + sum(map(int.__mul__, place, array.view.strides))
             outer.add_read(array.seen(View((), (), offset, array.view.base_size).broadcast(shape)), cotangent)
-    if scattered:
-        raise Unsupported("this function indexes an array that is being differentiated", "Use slices.")
-
-
-def _flat(view: View, index: Sequence[ir.Value]) -> ir.Value:
-    place: ir.Value = ir.const(view.offset, INT64)
-    for along, stride in zip(index, view.strides, strict=True):
-        place += along * stride
-    return place
+    for table, (value, *keys) in gathers:
+        indexed.pull_gather(outer, table, terms[value], [terms[key] for key in keys])
 
 
 def _gathered(shape: Shape, origin: Shape, boundary: Boundary, reads: dict[Shape, Term]) -> Term:

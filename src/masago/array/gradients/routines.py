@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from masago import ir
-from masago.array.gradients import folds, maps, views
+from masago.array.gradients import folds, indexed, maps, views
 from masago.array.gradients.terms import Term, summed, uniform, whole, zeros
 from masago.array.jit.elements import hoist
 from masago.array.jit.inputs import inputs
@@ -16,7 +16,7 @@ from masago.autodiff.elements import Unsupported
 from masago.autodiff.sweep import Sweep, step_of
 from masago.errors import Position
 from masago.frontend.context import current, refuse
-from masago.graph import Excerpt, Map, Product, Reduce, Update, View
+from masago.graph import Excerpt, Map, Product, Reduce, Scan, Scatter, Sort, Update, View
 from masago.graph.routines import Compute, Item, free_values, is_array, kind_of
 from masago.ir.dtypes import INT32, INT64, DType
 from masago.runtime import devices
@@ -173,6 +173,12 @@ class RoutineSweep(Sweep):
                 folds.pull_product(self, instr, operation)
             case Reduce():
                 folds.pull_reduce(self, instr, operation)
+            case Scan():
+                folds.pull_scan(self, instr, operation)
+            case Sort():
+                indexed.pull_sort(self, instr, operation)
+            case Scatter():
+                indexed.pull_scatter(self, instr, operation)
             case Update() if type(operation) is Update:
                 self._pull_update(instr, operation)
             case _:

@@ -118,6 +118,15 @@ class Formula:
     def _code(self, results: Sequence[ir.Value]) -> ir.Block:
         return ir.prune(ir.Block(self.builder.block.instrs, tuple(results)))
 
+    def varies(self, results: Sequence[ir.Value], axes: Sequence[int]) -> bool:
+        """Whether any may differ along one of the axes."""
+        code = self._code(results)
+        moving = {self.index[axis] for axis in axes}
+        moving |= {x for term, x in self._elements.items() if any(term.view.strides[axis] for axis in axes)}
+        return not moving.isdisjoint(free_values(code)) or any(
+            isinstance(x, ir.Read) and self._sources[x.source][1].boundary for x in code.walk()
+        )
+
     def terms(self, results: Sequence[ir.Value]) -> list[Term]:
         """The results at every index. Each reads only what it needs, unless they share much work."""
         found = {value: term for term, value in self._elements.items()}

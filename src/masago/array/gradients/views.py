@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from masago import ir
-from masago.array import parts
-from masago.array.gradients.terms import Term, computed, summed, whole, zeros
+from masago.array import parts, scattering
+from masago.array.gradients.terms import Formula, Term, computed, on_arrays, summed, whole, zeros
 from masago.array.types import array_type
 from masago.graph import Shape, View
+from masago.ir.dtypes import INT64
+
+_MOST_SLICES = 32  # the cotangents of windows that overlap more along an axis are scattered
 
 
-def _flipped(view: View, axes: list[int]) -> View:
+def flipped(view: View, axes: list[int]) -> View:
     offset = view.offset + sum((view.shape[axis] - 1) * view.strides[axis] for axis in axes)
     strides = tuple(-stride if axis in axes else stride for axis, stride in enumerate(view.strides))
     return view._replace(strides=strides, offset=offset)
@@ -45,8 +50,10 @@ def _overlapping_axis(view: View) -> int | None:
 def part_of(array: ir.Value, view: View, offset: ir.Value | None) -> Term:
     """What the view shows, further on by the offset if there is one."""
     term = Term(array, view)
-    if offset is None:
-        return term
+    if offset is None or isinstance(offset, ir.Const):
+        return (
+            term.seen(view._replace(offset=view.offset + int(offset.value))) if offset is not None else term
+        )
     operation = parts.excerpt_rule(parts.from_start(array_type(view, term.dtype, None, "array"))).operation
     return computed([operation], array, offset + view.offset)[0]
 
@@ -59,6 +66,20 @@ def with_part(base: Term, view: View, offset: ir.Value | None, part: Term) -> Te
     return computed([operation], base.stored(), part.stored(), *numbers)[0]
 
 
+def scattered(base: Term, keys: Sequence[Term], values: Term) -> Term:
+    return on_arrays(lambda a, values, *keys: scattering.scatter_add(a, keys, values), base, values, *keys)
+
+
+def _places(view: View, offset: ir.Value | None) -> Term:
+    """The number in the base of each of the view's elements."""
+    formula = Formula(view.shape)
+    with formula.builder:
+        place = (ir.const(0, INT64) if offset is None else offset) + view.offset
+        for index, stride in zip(formula.index, view.strides, strict=True):
+            place += index * stride
+    return formula.terms([place])[0]
+
+
 def added(total: Term | None, view: View, offset: ir.Value | None, cotangent: Term) -> Term:
     """The cotangent of an array, with that of a read through the view, which has the view's shape, added."""
     moving = in_memory_order(view)
@@ -66,8 +87,11 @@ def added(total: Term | None, view: View, offset: ir.Value | None, cotangent: Te
     order = tuple(map(sorted(moving).index, moving))
     view, seen = view.permute(moving), cotangent.view.permute(order)
     backwards = [axis for axis, stride in enumerate(view.strides) if stride < 0]
-    view, cotangent = _flipped(view, backwards), cotangent.seen(_flipped(seen, backwards))
+    view, cotangent = flipped(view, backwards), cotangent.seen(flipped(seen, backwards))
     if (axis := _overlapping_axis(view)) is not None:
+        if view.shape[axis] > _MOST_SLICES:
+            base = (total or zeros((), cotangent.dtype)).reshape((view.base_size,))
+            return scattered(base, [_places(view, offset)], cotangent)
         for place in range(view.shape[axis]):
             total = added(
                 total, _at(view, axis, place), offset, cotangent.seen(_at(cotangent.view, axis, place))
