@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from benchmarks import grids
 from benchmarks.grids import SLICES, Size
 from benchmarks.results import COPY, HAND_CUDA, MASAGO_ON_CUDA, Target
+from benchmarks.training import MlpEpoch
 from benchmarks.workloads import Chain, HeatStep, Mandelbrot, MapReduce, Matmul, SmallChain, Workload
 
 STENCIL, PAD = "stencil", "pad"
@@ -83,6 +84,11 @@ DEFAULT = [
     *_stencil(grids.LIFE, *_LIFE, (3, 2), (STENCIL, PAD), vulkan=_BOTH),
     *_stencil(grids.CONVERGE, *(Size((256, 256), None),) * 2, (8, 2), (STENCIL,), (True,), _LEVEL),
     *_stencil(grids.HIMENO, *(Size((129, 65, 65), 1000),) * 2, (2, 2), jit=(True,)),
+    *(
+        Case(MlpEpoch(), device, batch, (Target(2 if batch == 64 and device != "vulkan" else 1),), jit=True)
+        for batch in (64, 1, 16, 512)
+        for device in ("cuda", "vulkan", "cpu")
+    ),
 ]
 
 # Nobody tunes on these. They show whether the speed carries over to other programs.

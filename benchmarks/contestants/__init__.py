@@ -24,7 +24,7 @@ ENTRIES = {
     "numpy": Entry("base:ArrayLibrary", "numpy", ("cpu",)),
     "numba": Entry("with_numba:Numba", "numba", ("cpu",)),
     "jax": Entry("with_jax:Jax", "jax", ("cuda", "cpu"), tunes_on=("cuda",)),
-    "jax-unrolled": Entry("with_jax:UnrolledJax", "jax", ("cuda",), tunes_on=("cuda",)),
+    "jax-unrolled": Entry("with_jax:UnrolledJax", "jax", ("cuda", "cpu"), tunes_on=("cuda",)),
     "torch.compile": Entry(
         "with_torch:TorchCompile", "torch", ("cuda", "cpu"), ("cuda",), caches_on_disk=True
     ),

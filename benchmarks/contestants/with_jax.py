@@ -10,12 +10,14 @@ from jax import lax
 from benchmarks import steps
 from benchmarks.contestants.base import ArrayCompiler
 from benchmarks.grids import Grid
+from benchmarks.training import RATE, MlpEpoch
 
 
 class Jax(ArrayCompiler):
     xp = jnp
     dialect = steps.without_assignment(steps.numpy_dialect(jnp))
     unroll = 2  # with 1, each step copies its result back
+    scan_unroll = 1
     wait = staticmethod(jax.block_until_ready)
     compile = staticmethod(jax.jit)
 
@@ -59,12 +61,25 @@ class Jax(ArrayCompiler):
 
         return lambda: run(start)
 
+    def mlp_epoch(self, images, labels, *start):
+        def loss(params, x, y):
+            w1, b1, w2, b2 = params
+            logits = jax.nn.relu(x @ w1 + b1) @ w2 + b2
+            return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(y, 10)).sum() / len(x)
+
+        def step(params, batch):
+            return jax.tree.map(lambda p, g: p - RATE * g, params, jax.grad(loss)(params, *batch)), None
+
+        run = jax.jit(lambda params, *data: lax.scan(step, params, data, unroll=self.scan_unroll)[0])
+        return lambda: run(start, images, labels)
+
 
 class UnrolledJax(Jax):
     """Better where a step is so short that the loop itself counts."""
 
-    unroll = 10
+    unroll = scan_unroll = 10
 
     def method_for(self, case):
         is_long = isinstance(case.workload, Grid) and (case.size.steps or 0) >= 200
-        return super().method_for(case) if is_long else None
+        helps = isinstance(case.workload, MlpEpoch) or (is_long and self.device == "cuda")
+        return super().method_for(case) if helps else None

@@ -6,6 +6,8 @@ import masago as mg
 from benchmarks import formulas, steps
 from benchmarks.cases import STENCIL
 from benchmarks.contestants.base import ArrayCompiler
+from benchmarks.training import RATE
+from masago import nn
 
 
 def diffuse(v):
@@ -30,6 +32,17 @@ def settle(u):
         if abs(w - u).max() <= steps.TOLERANCE:
             return w, count
         u = w
+
+
+def loss(params, x, y):
+    w1, b1, w2, b2 = params
+    return nn.cross_entropy(nn.linear(nn.relu(nn.linear(x, w1, b1)), w2, b2), y)
+
+
+def epoch(params, images, labels):
+    for x, y in zip(images, labels, strict=True):
+        params, _ = nn.sgd(params, mg.grad(loss)(params, x, y), rate=RATE)
+    return params
 
 
 _AS_STENCILS = {
@@ -94,3 +107,6 @@ class Masago(ArrayCompiler):
 
     def converge(self, _, u):
         return partial(mg.jit(settle), u)
+
+    def mlp_epoch(self, images, labels, *params):
+        return partial(mg.jit(epoch), params, images, labels)

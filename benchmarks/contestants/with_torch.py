@@ -5,6 +5,7 @@ import torch._inductor.config
 
 from benchmarks import steps
 from benchmarks.contestants.base import ArrayCompiler
+from benchmarks.training import RATE
 
 # A rehearsal shares the GPU, so its choice among kernels must not be kept along with the compiled code.
 torch._inductor.config.autotune_local_cache = False
@@ -47,6 +48,28 @@ class TorchCompile(ArrayCompiler):
             for _ in range(count):
                 fields = step(*fields, *constants)
             return fields
+
+        return _graphed(run) if self.device == "cuda" else run
+
+    def mlp_epoch(self, images, labels, w1, b1, w2, b2):
+        functional = torch.nn.functional
+        start = w1.T.contiguous(), b1, w2.T.contiguous(), b2  # as `torch.nn.Linear` lays them out
+        params = [x.clone().requires_grad_() for x in start]
+        optimiser = torch.optim.SGD(params, RATE, fused=True)
+
+        @self.compile
+        def loss(x, y):
+            hidden = functional.linear(x, params[0], params[1]).relu()
+            return functional.cross_entropy(functional.linear(hidden, params[2], params[3]), y)
+
+        def run():
+            for parameter, first in zip(params, start, strict=True):
+                parameter.detach().copy_(first)
+            for x, y in zip(images, labels, strict=True):
+                optimiser.zero_grad()
+                loss(x, y).backward()
+                optimiser.step()
+            return tuple(x.detach().t() for x in params)
 
         return _graphed(run) if self.device == "cuda" else run
 
