@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 import masago as mg
+from masago.cli import digits
 from masago.cli.comparison import Comparison, compare, count_launches
 from masago.cli.hardware import bandwidth, launch_seconds
 from masago.cli.pictures import save_picture
@@ -26,6 +27,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+_DeviceOption = Annotated[
+    str | None, typer.Option(help="Such as cpu, cuda:1 or vulkan.", show_default="the best one")
+]
 
 
 @app.command()
@@ -41,9 +45,7 @@ def devices() -> None:
 
 @app.command()
 def demo(
-    device: Annotated[
-        str | None, typer.Option(help="Such as cpu, cuda:1 or vulkan.", show_default="the best one")
-    ] = None,
+    device: _DeviceOption = None,
     output: Annotated[Path, typer.Option(help="The folder for the pictures.")] = Path(),
 ) -> None:
     """Draw the Mandelbrot set and simulate heat, and time both beside NumPy."""
@@ -88,6 +90,57 @@ def bench(
         typer.echo("All in float32. The speed-up counts the upload and the readback too.")
     if failed:
         raise typer.Exit(1)
+
+
+@app.command()
+def mnist(
+    pictures: Annotated[
+        list[Path] | None, typer.Argument(help="Pictures to classify, of one digit each.", show_default=False)
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="A folder of IDX files, gzipped or not.", show_default="download them")
+    ] = None,
+    device: _DeviceOption = None,
+    weights: Annotated[
+        Path | None,
+        typer.Option(help="Do not train: classify the pictures, or else the test set, with these."),
+    ] = None,
+    output: Annotated[Path, typer.Option(help="The file for the trained weights.")] = Path(
+        "mnist.safetensors"
+    ),
+    epochs: Annotated[int, typer.Option(min=1)] = 5,
+    batch: Annotated[int, typer.Option(min=1, help="Digits in each step.")] = 64,
+    rate: Annotated[float, typer.Option(min=0, help="The first epoch's learning rate.")] = 0.05,
+    seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="For the weights and the shuffling.")] = 0,
+    mirror: Annotated[str, typer.Option(help="Where to download from.")] = digits.MIRROR,
+) -> None:
+    """Train a 784-128-10 network on MNIST's handwritten digits, or classify with saved weights."""
+    from masago.cli import mnist, network  # the other commands start sooner without them
+
+    if pictures and not weights:
+        _fail("to classify pictures, name the saved weights with --weights; for the IDX files, use --data")
+    if not weights and (output.is_dir() or not output.parent.is_dir()):
+        _fail(f"cannot save the weights as {output}: name a file in a folder that exists")
+    try:
+        chosen, clock = named(device) or automatic(), mnist.Clock()
+        with mg.device(chosen.name):
+            params = network.load(weights) if weights else None
+            if pictures:
+                mnist.classify(params, pictures)
+                return
+            typer.echo(f"Running on {chosen.name}: {_describe(chosen)}")
+            test_set = digits.read_digits("t10k", data, mirror)
+            if params is None:
+                params = mnist.train(
+                    digits.read_digits("train", data, mirror), clock, epochs, batch, rate, seed
+                )
+                mnist.save(params, output, clock)
+            mnist.test(params, test_set, clock)
+            clock.report()
+    except BrokenPipeError:
+        raise
+    except (DeviceError, ValueError, OSError) as error:
+        _fail(str(error))
 
 
 def _describe(device: Device) -> str:

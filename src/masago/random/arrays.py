@@ -51,3 +51,11 @@ def integers(key: int, shape: Any, low: int, high: int, *, dtype: Any = np.int64
     most = np.uint64(high - 1 - low)
     offsets = _drawn(lambda key, counter: draws.up_to(key, counter, most), key, shape)
     return mg.asarray(offsets.astype(dtype) + low)  # both may wrap, and then the sum is still right
+
+
+def permutation(key: int, x: Any) -> Any:
+    """The integers below `x` in a random order; or, of an array, a copy with its first axis shuffled."""
+    if np.ndim(x) == 0:
+        return mg.argsort(bits(key, operator.index(x)))  # there are no ties to favour an order
+    a = mg.asarray(x)
+    return a[permutation(key, len(a))]
