@@ -182,7 +182,13 @@ def test_a_write_keeps_links_and_permissions(path, save):
 def test_jit_neither_freezes_nor_drops_a_file(path):
     np.save(path, X)
     name = str(path)
-    for function in (lambda a: a + np.load(name), lambda a: mg.save(name, a), lambda a: a.tofile(name)):
+    for function in (
+        lambda a: a + np.load(name),
+        lambda a: mg.save(name, a),
+        lambda a: a.tofile(name),
+        lambda a: nn.save(name, a),
+        lambda a: nn.load(name),
+    ):
         with pytest.raises(mg.CompileError):
             mg.jit(function)(X)
     mg.jit(lambda a: mg.callback(mg.save, name, a + 1))(X)

@@ -164,6 +164,11 @@ def test_optimisers_follow_their_definitions(device, compiled):
     same(start["w"][0], x[:5])
 
 
+def test_what_cannot_be_compiled_in_a_layer_is_named():
+    with pytest.raises(mg.CompileError, match=r"(?s)known at compile time.*test_nn\.py"):
+        mg.jit(lambda x: nn.max_pool2d(x, x.argmax() + 1))(sample((1, 1, 12, 12)))
+
+
 def test_adam_moves_float16_by_small_gradients():
     params, grads = mg.ones(2, mg.float16), mg.full(2, 1e-4, mg.float16)
     same(nn.adam(params, grads, nn.adam_state(params), rate=0.25)[0], np.full(2, 0.75, "f2"))

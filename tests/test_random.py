@@ -132,6 +132,8 @@ def test_bad_arguments():
         random.normal(0, 3, dtype=mg.int32)
     with pytest.raises(ValueError, match="negative"):
         random.uniform(0, (-2, -2))
+    with pytest.raises(ValueError, match="broadcast"):
+        random.normal(0, (), mean=mg.zeros(3, mg.float32))  # one draw would serve for all three
     with pytest.raises(ValueError, match="no integer"):
         random.integers(0, 3, 4, 4)
     with pytest.raises(ValueError, match="fit in uint8"):

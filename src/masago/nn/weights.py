@@ -69,11 +69,10 @@ def _rebuilt(outline: Any, arrays: dict[str, Any]) -> Any:
 
 def save(path: str | os.PathLike[str], params: Any) -> None:
     """Writes arrays, numbers, strings and `None`, in nested lists, tuples and dicts."""
-    tensors: dict[str, Any] = {}
-    outline = _outline(params, (), tensors)
-    contents = safetensors.numpy.save(tensors, {_STRUCTURE: json.dumps(outline)})
     with atomic.writing(path) as stream:
-        stream.write(contents)
+        tensors: dict[str, Any] = {}
+        outline = _outline(params, (), tensors)
+        stream.write(safetensors.numpy.save(tensors, {_STRUCTURE: json.dumps(outline)}))
 
 
 def _values(tensor: dict[str, Any], where: str) -> Any:
