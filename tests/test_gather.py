@@ -23,6 +23,12 @@ def test_random_keys(device, seed):
         same(a[on_device(random, key)], x[key])
 
 
+@pytest.mark.parametrize("width", [3, 16, 44])
+def test_many_rows(device, width):
+    x, order = np.arange(50 * width, dtype=np.int32).reshape(50, width), np.arange(3000).reshape(2, -1) % 50
+    same(mg.asarray(x)[mg.asarray(order)] * 2, x[order] * 2)
+
+
 def test_gather_is_a_copy(device):
     a, index = mg.arange(5), mg.asarray([1, 3])
     taken = a[index]

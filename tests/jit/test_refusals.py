@@ -76,7 +76,7 @@ def reads_back(u, n):
 
 
 def calls_what_masago_lacks(u, n):
-    return np.sort(u)  # here
+    return np.unwrap(u)  # here
 
 
 def changes_a_setting(u, n):
@@ -114,7 +114,7 @@ REFUSALS = {
     rolls_a_growing_slice: "needs a fixed shape",
     takes_a_shape_from_the_data: "`shape` must be known at compile time",
     reads_back: "Return the array",
-    calls_what_masago_lacks: "np.sort",
+    calls_what_masago_lacks: "np.unwrap",
     changes_a_setting: "around the call",
     counts_in_an_element_function: "changes a variable",
     writes_through_one_of_two_layouts: r"\.copy\(\)",

@@ -106,6 +106,7 @@ class Traits(NamedTuple):
     loops: bool
     transposed: bool
     shifted: bool  # neighbouring indices read some of the same elements
+    gathers_rows: bool = False  # along the last axis, a table is read at one index that is loaded
 
     @staticmethod
     def of(graph: Graph, stored: Shape = ()) -> Traits:
@@ -127,7 +128,14 @@ class Traits(NamedTuple):
             loops=any(call.function.has_loop for call in calls),
             transposed=any(view.is_transposed for view in views),
             shifted=windows or len({view.offset for view in views}) > 2,
+            gathers_rows=any(map(_gathers_rows, calls)),
         )
+
+
+def _gathers_rows(call: Call) -> bool:
+    indices = [access.view for access in call.accesses if access.kind == "element"]
+    has_table = any(access.kind == "table" for access in call.accesses)
+    return has_table and bool(indices) and all(view.strides[-1:] == (0,) for view in indices)
 
 
 def _split_last(shape: Shape, flat: bool) -> tuple[Shape, int]:
@@ -173,7 +181,18 @@ def _stencil_block(vector: int, x: int, size: int, traits: Traits, target: Targe
     return vector, min(rows, cost // (traits.cost * vector))
 
 
+def _tile_gathered_rows(shape: Shape, traits: Traits, target: Target) -> Tiling:
+    """For a CPU. A vector that ran on into the next row would have to be loaded lane by lane."""
+    *leading, x = shape
+    lanes = min(_cpu_lanes(traits, target), power_below(x))
+    trips = max(_CPU_GROUP_COST // (lanes * traits.cost), 1)
+    extents = math.prod(leading[:-1]), math.prod(leading[-1:]), x
+    return Tiling(extents, lanes, row_trips=max(trips // ceil_div(x, lanes), 1), column_trips=trips)
+
+
 def tile_map(shape: Shape, traits: Traits, target: Target) -> Tiling:
+    if target.lockstep and traits.gathers_rows and not traits.transposed and shape[-1:] >= (target.subgroup,):
+        return _tile_gathered_rows(shape, traits, target)
     leading, x = _split_last(shape, traits.flat)
     extents = math.prod(leading[:-1]), math.prod(leading[-1:]), x
     if target.lockstep:
