@@ -45,6 +45,11 @@ def test_a_long_row(dtype):
     check(with_ties(20_011, dtype), descending=dtype in ("f4", "i8"))
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((150_001,), "f4"), ((3, 30_000), "f2")], ids=str)
+def test_rows_that_a_gpu_sorts_by_digits(shape, dtype):
+    check(with_ties(shape, dtype))
+
+
 @pytest.mark.parametrize("shape", [(1,), (2,), (700, 3), (1000,), (21, 512), (3, 9000)], ids=str)
 def test_shapes(shape):
     check(with_ties(shape, "f4"))

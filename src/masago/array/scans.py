@@ -18,7 +18,8 @@ from masago.array.types import ArrayType, common_device, new_type
 from masago.array.zipped import Operand, Zipped, assemble, leaves, transform
 from masago.frontend.context import refuse
 from masago.graph import Access, Compaction, Scan
-from masago.ir.dtypes import BOOL, FLOAT16, FLOAT32, Number, canonical
+from masago.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, Number, canonical
+from masago.ir.ranges import NARROW
 from masago.runtime import settings
 from masago.schedule.tiling import power_above
 
@@ -110,13 +111,12 @@ def selected(mask: Array, operand: Operand) -> Any:
             "The length of this result depends on the data, and under `jit` every shape must be known.",
             "Keep the shape with `mg.where(mask, a, fill)`, or select outside the compiled function.",
         )
-    mask = mask.ravel()
-    total = reductions.sum(mask)
-    reading.eval(mask, total)
+    total = reductions.sum(mask, dtype=INT32 if mask.size <= NARROW else INT64)
+    reading.eval(mask, total)  # stored, so that the places are sure to agree with the count
     count = int(total)
     # The result is the start of a longer array, so that most new counts need no new plan.
     room = min(power_above(count), mask.size) if count else 0
-    inputs = [parts.readable(x.reshape(-1)) for x in (mask, *leaves(operand))]
+    inputs = [parts.readable(_along(x, None)[0]) for x in (mask, *leaves(operand))]
     rules = _compaction_rules(tuple([x._type for x in inputs]), room)
     results = iter(build_all(rules, tuple([x._cell[0] for x in inputs])))
     return transform(operand, lambda _: next(results)[:count])

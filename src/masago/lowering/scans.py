@@ -21,8 +21,10 @@ from masago.lowering.draft import Draft, Lowered, Slot, thread_index
 from masago.lowering.elements import Elements
 from masago.lowering.walk import State, repeat
 from masago.schedule import Body, Traits, ceil_div
-from masago.schedule.reads import may_fail
+from masago.schedule.reads import EXPENSIVE, may_fail
 from masago.schedule.scans import Sweep, sweep_for
+
+_COMBINATIONS = 3  # for each element
 
 
 class _Terms:
@@ -101,11 +103,15 @@ def lower_scan(body: Body, target: Target) -> tuple[list[Lowered], list[int]]:
     kind = _Terms if isinstance(operation, Scan) else _Counts
     shape, axis = operation.source_shape, operation.axis
     extents = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-    sizes = [dtype.itemsize for dtype in kind(body, Draft(target)).dtypes]
+    terms = kind(body, Draft(target))
+    sizes = [dtype.itemsize for dtype in terms.dtypes]
+    # The function is emitted many times for each element in flight, and its checks take much code.
+    combining = _COMBINATIONS * operation.function.cost + 2 * EXPENSIVE * terms.is_risky + 1
     traits = Traits.of(body.graph, body.outputs)
+    traits = traits._replace(cost=traits.cost + combining)
     levels = [_Level(0, sweep_for(extents, traits, target), traits.cost)]
     scratch: list[int] = []
-    traits = traits._replace(cost=operation.function.cost + 1, itemsizes=(min(sizes), max(sizes)))
+    traits = traits._replace(cost=combining, itemsizes=(min(sizes), max(sizes)))
     while (chunks := levels[-1].sweep.chunks) > 1:
         extents = extents[0], chunks - 1, extents[2]  # nothing needs the last chunk's total
         levels.append(_Level(len(levels), sweep_for(extents, traits, target), traits.cost))

@@ -33,11 +33,12 @@ def reads(entry: Entry) -> Iterator[Read]:
         yield Read(old, None, 1 - share)
         yield Read(new, ("inside", operation.region), share)
     elif isinstance(operation, Call):
+        share = 2 if isinstance(operation, Collective) else 1  # a pass may have to count before another
         for operand, access in zip(entry.operands, operation.accesses, strict=True):
             if access.kind == "table" or isinstance(operation, Excerpt):
                 yield Read(operand, access, table=True)
             elif access.kind == "element":
-                yield Read(operand, None if access.view.is_whole else access.view)
+                yield Read(operand, None if access.view.is_whole else access.view, share)
     if isinstance(operation, Map):
         for place, offsets in operation.window_reads:
             operand, access = entry.operands[place], operation.accesses[place]

@@ -70,7 +70,11 @@ def _on_cpu(extents: tuple[int, int, int], traits: Traits, target: Target) -> Sw
 
 def _on_gpu(extents: tuple[int, int, int], traits: Traits, target: Target) -> Sweep:
     outer, length, inner = extents
-    in_flight = 1 if traits.loops else power_below(min(4 * EXPENSIVE // traits.cost, 16))  # elements
+    in_flight = 1 if traits.loops else power_below(min(2 * EXPENSIVE // traits.cost, 16))  # elements
+    if (
+        not target.shuffles
+    ):  # each exchange is then a barrier, and more of them would only take long to compile
+        in_flight = min(in_flight, 4 if inner == 1 or inner >= target.subgroup else 1)
     vector = 1
     if inner == 1:
         vector = min(target.vector_bytes // traits.itemsizes[1], 4, in_flight, power_below(length))

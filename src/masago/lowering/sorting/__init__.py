@@ -1,4 +1,4 @@
-"""Stable sorts of rows: by merging on a GPU, and by digits or a network on a CPU."""
+"""Stable sorts of rows: each kind of target has a radix sort for long ones, and another way for the rest."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from masago.lowering.sorting.digits import sort_by_digits
 from masago.lowering.sorting.merges import sort_by_merging
 from masago.lowering.sorting.networks import sort_by_network, suits_a_network
 from masago.lowering.sorting.records import Records
+from masago.lowering.sorting.splits import sort_by_splitting, suits_splitting
 from masago.schedule import Body
 
 
@@ -15,5 +16,5 @@ def lower_sort(body: Body, target: Target) -> tuple[list[Lowered], list[int]]:
     """The passes, and the bytes of each scratch buffer that they use."""
     records = Records(body)
     if not target.lockstep:
-        return sort_by_merging(records, target)
+        return (sort_by_splitting if suits_splitting(records, target) else sort_by_merging)(records, target)
     return (sort_by_network if suits_a_network(records, target) else sort_by_digits)(records, target)

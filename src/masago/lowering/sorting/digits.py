@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from masago import ir
 from masago.device import Target
-from masago.ir.dtypes import INT32
 from masago.lowering.draft import Lowered
-from masago.lowering.sorting.records import Pass, Record, Records, divided, for_range
+from masago.lowering.sorting.records import Pass, Records, divided, for_range
 from masago.lowering.walk import State
 from masago.schedule import ceil_div
 
 _LEAST_CHUNK = 1 << 13
+_TOGETHER = 8
 _DEALING_COST = 128  # in the additions that vectors would do in the time
 
 
@@ -38,10 +38,6 @@ class _Dealer:
         self.counts = ir.Memory(self.records.index, self.digits)
         self.zero = ir.const(0, self.records.index)
 
-    def digit(self, record: Record) -> ir.Value:
-        shift = ir.cast(self.step.size(self.step.number * self.width, "shift"), self.records.code)
-        return ir.cast(ir.emit("shr", self.records.key(record[0]), shift) & self.digits - 1, INT32)
-
     def chunk(self, group: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
         """Its row, start and end."""
         step = self.step
@@ -51,17 +47,33 @@ class _Dealer:
         length = step.size(ceil_div(self.records.length, self.chunks), "chunk")
         return row, number * length, ir.emit("min", (number + 1) * length, step.length)
 
-    def advance(self, record: Record) -> ir.Value:
-        """Adds one to the count of its digit, and gives that as it was."""
-        digit = self.digit(record)
+    def advance(self, digit: ir.Value) -> ir.Value:
+        """Adds one to the digit's count, and gives that as it was."""
         (count,) = ir.load(self.counts, digit)
         ir.store(self.counts, digit, count + 1)
         return count
 
-    def count(self, group: ir.Value) -> None:
+    def go_through(self, group: ir.Value, moves: bool) -> None:
+        """Counts the chunk's digits. If it `moves` the records, the counts are their places."""
+        step = self.step
         row, start, end = self.chunk(group)
+
+        def visit(first: ir.Value, count: int) -> State:
+            # A load may wait until the addresses of earlier stores are known, so the loads go first.
+            records = [step.load(row, first + k) for k in range(count)]
+            digits = [step.digit(record, self.width) for record in records]
+            for place, record in zip(list(map(self.advance, digits)), records, strict=True):
+                if moves:
+                    step.store(place, record)
+            return [first + count]
+
+        last = end - _TOGETHER
+        (rest,) = ir.loop([start], lambda place: place <= last, lambda place: visit(place, _TOGETHER))
+        for_range(rest, end, lambda place: visit(place, 1))
+
+    def count(self, group: ir.Value) -> None:
         for_range(self.zero, self.digits, lambda digit: ir.store(self.counts, digit, self.zero))
-        for_range(start, end, lambda place: self.advance(self.step.load(row, place)))
+        self.go_through(group, moves=False)
 
     def count_chunk(self, group: ir.Value, _: ir.Value) -> None:
         self.count(group)
@@ -82,7 +94,7 @@ class _Dealer:
 
     def deal(self, group: ir.Value, _: ir.Value) -> None:
         step = self.step
-        row, start, end = self.chunk(group)
+        row = self.chunk(group)[0]
         if self.chunks == 1:
             self.count(group)
 
@@ -91,9 +103,5 @@ class _Dealer:
             ir.store(self.counts, digit, first + before)
             return digit + 1, first + total
 
-        def move(place: ir.Value) -> None:
-            record = step.load(row, place)
-            step.store(self.advance(record), record)
-
         ir.loop([self.zero, row * step.length], lambda digit, _: digit < self.digits, find_start)
-        for_range(start, end, move)
+        self.go_through(group, moves=True)

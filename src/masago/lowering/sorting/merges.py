@@ -14,7 +14,16 @@ from masago import ir
 from masago.device import Target
 from masago.ir.dtypes import INT32
 from masago.lowering.draft import Lowered
-from masago.lowering.sorting.records import Pass, Record, Records, chosen, divided, load_record, store_record
+from masago.lowering.sorting.records import (
+    Pass,
+    Record,
+    Records,
+    barrier,
+    chosen,
+    divided,
+    load_record,
+    store_record,
+)
 from masago.lowering.walk import State
 from masago.schedule import ceil_div
 from masago.schedule.tiling import gpu_threads, power_above
@@ -74,10 +83,6 @@ def sort_by_merging(records: Records, target: Target) -> tuple[list[Lowered], li
     return passes, records.scratch(count) + [tiles * records.index.itemsize] * (count > 1)
 
 
-def _barrier() -> None:
-    ir.add(ir.Barrier((), ()))
-
-
 def _taken_from_first(
     key_at: Callable[[ir.Value], ir.Value], bounds: Sequence[ir.Value], count: ir.Value, probes: int = 1
 ) -> ir.Value:
@@ -115,10 +120,10 @@ class _Merger:
         return [thread + k * self.tile.threads for k in range(self.tile.items)]
 
     def share(self, thread: ir.Value, held: Sequence[Record]) -> None:
-        _barrier()
+        barrier()
         for k, record in enumerate(held):
             store_record(self.shared, thread * self.tile.items + k, record)
-        _barrier()
+        barrier()
 
     def sort_tile(self, group: ir.Value, thread: ir.Value) -> None:
         step, tile, records = self.step, self.tile, self.records
@@ -141,7 +146,7 @@ class _Merger:
         found = [chosen(real, step.load(row, x), records.padding()) for row, x, real in spots.values()]
         for slot, record in zip(spots, found, strict=True):
             store_record(self.shared, slot, record)
-        _barrier()
+        barrier()
         own = [load_record(self.shared, thread * tile.items + k) for k in range(tile.items)]
         self.share(thread, self.in_order(own))
 
@@ -224,7 +229,7 @@ class _Merger:
         found = [step.load(row, ir.select(x < count, a, b - (a_end - a)) + step.wide(x)) for x in wanted]
         for slot, record in zip(slots, found, strict=True):
             store_record(self.shared, slot, record)
-        _barrier()
+        barrier()
         skipped = ir.emit("min", thread * tile.items, total)
         self.share(thread, self.merged((ir.const(0, INT32), count, total), skipped))
         for slot in slots:

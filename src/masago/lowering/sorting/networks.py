@@ -15,7 +15,6 @@ from masago.lowering.sorting.records import (
     Record,
     Records,
     chosen,
-    for_range,
     load_record,
     store_record,
 )
@@ -40,6 +39,23 @@ def sort_by_network(records: Records, target: Target) -> tuple[list[Lowered], li
     return [network.step.finish(lanes, ceil_div(records.rows, lanes), cost, network.sort)], []
 
 
+def _transposed(records: list[Record], lane: ir.Value) -> list[Record]:
+    """Lane j of record k changes places with lane k of record j."""
+
+    def shifted(record: Record, distance: int) -> Record:
+        return [ir.add(ir.Shuffle((x,), (ir.Value(x.dtype),), distance))[0] for x in record]
+
+    for distance in (1 << k for k in range(len(records).bit_length() - 1)):
+        is_upper = lane & distance > 0
+        records = [
+            chosen(is_upper, own, shifted(records[k - distance], distance))
+            if k & distance
+            else chosen(is_upper, shifted(records[k + distance], -distance), own)
+            for k, own in enumerate(records)
+        ]
+    return records
+
+
 class _Network:
     def __init__(self, step: Pass, lanes: int) -> None:
         self.step, self.records, self.lanes = step, step.records, lanes
@@ -47,27 +63,45 @@ class _Network:
         self.shared = [ir.Memory(dtype, room) for dtype in self.records.dtypes]
 
     def sort(self, group: ir.Value, lane: ir.Value) -> None:
-        step, records = self.step, self.records
-        # The lanes beyond the last row repeat it.
-        row = ir.emit("min", group * self.lanes + step.wide(lane), step.size(records.rows - 1, "last row"))
-        zero, length = ir.const(0, INT32), ir.cast(step.length, INT32)
+        step, records, lanes = self.step, self.records, self.lanes
+        length, last_row = ir.cast(step.length, INT32), step.size(records.rows - 1, "last row")
+        # Rows go in and out by squares, if they are long enough: a vector along each, and a transposition.
+        side = lanes if records.length >= lanes else 1
 
-        def fill(place: ir.Value, is_plain: ir.Value) -> State:
-            record = step.load(row, step.wide(place))
-            store_record(self.shared, place * self.lanes + lane, record)
-            return place + 1, is_plain & ir.emit("eq", records.key(record[0]), record[0])
+        def row(offset: ir.Operand) -> ir.Value:
+            """The lanes beyond the last row repeat it."""
+            return ir.emit("min", group * lanes + offset, last_row)
 
-        def drain(place: ir.Value) -> None:
-            step.store(
-                row * step.length + step.wide(place), load_record(self.shared, place * self.lanes + lane)
-            )
+        def square(place: ir.Value) -> tuple[list[ir.Value], list[tuple[ir.Value, ir.Value]]]:
+            """Its places, and the row and the place of each of its vectors in global memory."""
+            first = ir.emit("min", place, length - side)
+            if side == 1:
+                return [first], [(row(step.wide(lane)), step.wide(first))]
+            return [first + k for k in range(side)], [(row(k), step.wide(first + lane)) for k in range(side)]
 
-        _, is_plain = ir.loop([zero, ir.const(True, BOOL)], lambda place, _: place < length, fill)
+        def fill(first: ir.Value, is_plain: ir.Value) -> State:
+            places, spots = square(first)
+            for place, (code,) in zip(
+                places, _transposed([step.load(*x)[:1] for x in spots], lane), strict=True
+            ):
+                store_record(self.shared, place * lanes + lane, [code, step.wide(place)][: len(self.shared)])
+                is_plain &= ir.emit("eq", records.key(code), code)
+            return first + side, is_plain
+
+        def drain(first: ir.Value) -> State:
+            places, spots = square(first)
+            found = _transposed([load_record(self.shared, place * lanes + lane) for place in places], lane)
+            for (y, x), record in zip(spots, found, strict=True):
+                step.store(y * step.length + x, record)
+            return [first + side]
+
+        zero = ir.const(0, INT32)
+        _, is_plain = ir.loop([zero, ir.const(True, BOOL)], lambda first, _: first < length, fill)
         self.exchange_all(lane, length)
         if records.has_ties:
             (all_plain,) = ir.add(ir.All((is_plain,), (ir.Value(BOOL),)))
-            ir.branch(~all_plain, lambda: self.restore_ties(row, lane, length))
-        for_range(zero, length, drain)
+            ir.branch(~all_plain, lambda: self.restore_ties(row(step.wide(lane)), lane, length))
+        ir.loop([zero], lambda first: first < length, drain)
 
     def exchange_all(self, lane: ir.Value, length: ir.Value) -> None:
         """Algorithm M in section 5.2.2 of Knuth's third volume, with its names."""
@@ -103,7 +137,7 @@ class _Network:
 
     def restore_ties(self, row: ir.Value, lane: ir.Value, length: ir.Value) -> None:
         step, records, (codes,) = self.step, self.records, self.shared
-        tied, zero = (records.zero, records.first_nan), ir.const(0, INT32)
+        tied, zero = (records.zero, records.ones), ir.const(0, INT32)
 
         def count_less(place: ir.Value, *counts: ir.Value) -> State:
             key = records.key(ir.load(codes, place * self.lanes + lane)[0])

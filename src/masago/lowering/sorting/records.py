@@ -80,7 +80,8 @@ class Records:
         )
 
     def _levelled(self, code: ir.Value) -> ir.Value:
-        return ir.select(ir.emit("eq", code, self.zero - 1), self.zero, ir.emit("min", code, self.first_nan))
+        is_negative_zero = ir.cast(ir.emit("eq", code, self.zero - 1), self.code)
+        return ir.select(code < self.first_nan, code + is_negative_zero, self.ones)
 
     def key(self, code: ir.Value) -> ir.Value:
         return self._levelled(code) if self.has_ties else code
@@ -133,6 +134,11 @@ class Pass:
         slots = enumerate(self.records.dtypes, start=step % 2 * len(self.records.dtypes))
         return [self.draft.memory(Slot("scratch", number), dtype) for number, dtype in slots]
 
+    def digit(self, record: Record, width: int) -> ir.Value:
+        """The bits of its key by which this step of a radix sort goes, as an int32."""
+        shift = ir.cast(self.size(self.number * width, "shift"), self.records.code)
+        return ir.cast(self.records.key(record[0]) >> shift, INT32) & (1 << width) - 1
+
     def load(self, row: ir.Value, place: ir.Value) -> Record:
         records = self.records
         if self.number:
@@ -153,6 +159,10 @@ class Pass:
 
     def store_if(self, wanted: ir.Value, flat: ir.Value, record: Record) -> None:
         ir.branch(wanted, lambda: self.store(flat, record))
+
+
+def barrier() -> None:
+    ir.add(ir.Barrier((), ()))
 
 
 def load_record(memories: Sequence[ir.Memory], index: ir.Value) -> Record:
