@@ -5,6 +5,7 @@ import pytest
 from compare import DTYPES, agree, same, sample
 
 import masago as mg
+from masago.lowering.sorting import splits
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -45,8 +46,9 @@ def test_a_long_row(dtype):
     check(with_ties(20_011, dtype), descending=dtype in ("f4", "i8"))
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((150_001,), "f4"), ((3, 30_000), "f2")], ids=str)
-def test_rows_that_a_gpu_sorts_by_digits(shape, dtype):
+@pytest.mark.parametrize(("shape", "dtype"), [((100_001,), "f2"), ((3, 7000), "f4")], ids=str)
+def test_rows_that_a_gpu_sorts_by_digits(shape, dtype, monkeypatch):
+    monkeypatch.setattr(splits, "_MERGES_A_BYTE", 0)  # or it would take millions of elements
     check(with_ties(shape, dtype))
 
 

@@ -14,13 +14,17 @@ from masago.lowering.walk import State
 from masago.schedule import ceil_div
 
 _LEAST_CHUNK = 1 << 13
+_CACHED_BYTES = 1 << 20
+_WIDE_DIGIT = 11  # bits
 _TOGETHER = 8
 _DEALING_COST = 128  # in the additions that vectors would do in the time
 
 
 def sort_by_digits(records: Records, target: Target) -> tuple[list[Lowered], list[int]]:
     chunks = max(min(ceil_div(2 * target.cores, records.rows), records.length // _LEAST_CHUNK), 1)
-    width = 11 if records.bits >= 32 and records.length // chunks >= _LEAST_CHUNK else 8
+    # Writing to many places at once pays only within one core's cache.
+    is_cached = chunks == 1 and _LEAST_CHUNK <= records.length <= _CACHED_BYTES // records.itemsize
+    width = _WIDE_DIGIT if records.bits >= 32 and is_cached else 8
     count, units = ceil_div(records.bits, width), records.rows * chunks
     passes = []
     for number in range(count):

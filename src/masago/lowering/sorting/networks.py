@@ -6,6 +6,8 @@ their equals, and the few rows that have such get them back in their first order
 
 from __future__ import annotations
 
+import operator
+
 from masago import ir
 from masago.device import Target
 from masago.ir.dtypes import BOOL, INT32
@@ -130,10 +132,14 @@ class _Network:
         ir.loop([top], lambda p: p > 0, merge)
 
     def ordered(self, a: Record, b: Record) -> tuple[Record, Record]:
-        if len(a) == 1:
+        if len(a) == 1 and a[0].dtype.itemsize == 4:  # few processors have them for 64 bits
             return [ir.emit("min", a[0], b[0])], [ir.emit("max", a[0], b[0])]
-        swaps = (b[0] < a[0]) | (ir.emit("eq", a[0], b[0]) & (b[1] < a[1]))
-        return chosen(swaps, b, a), chosen(swaps, a, b)
+        swaps = b[0] < a[0]
+        if self.records.sort.places:
+            swaps |= ir.emit("eq", a[0], b[0]) & (b[1] < a[1])
+        # Of a choice that is stored where it came from, LLVM makes a masked store, which can be very slow.
+        changes = [ir.select(swaps, x ^ y, 0) for x, y in zip(a, b, strict=True)]
+        return list(map(operator.xor, a, changes)), list(map(operator.xor, b, changes))
 
     def restore_ties(self, row: ir.Value, lane: ir.Value, length: ir.Value) -> None:
         step, records, (codes,) = self.step, self.records, self.shared

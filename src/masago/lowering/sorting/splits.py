@@ -1,4 +1,4 @@
-"""A GPU's radix sort, for rows so long that merging would take more passes than the keys have bytes.
+"""A GPU's radix sort, for rows so long that merging would take many more passes than the keys have bytes.
 
 For each byte, one kernel counts its values in every chunk of a row, and another deals the records out. That
 one first orders a tile in shared memory, half a byte at a time, so that the stores go out in runs.
@@ -33,13 +33,13 @@ _THREADS = 256  # one for each value of a byte
 _WORDS = 8  # hold a thread's 16 counts of half bytes, two in each
 _PITCH = _THREADS + _THREADS // 32  # a gap after every 32 words keeps the threads on different banks
 _TABLE_BYTES = 4 * _WORDS * _PITCH + 16 * _THREADS
-_MOST_ITEMS = 15  # a thread counts in half bytes
+_MOST_ITEMS = 11  # a thread counts in half bytes, so 15 would fit; they were slower on an H200
 _FEWEST_ITEMS = 7
 _CHUNKS_A_CORE = 24
 _WATCHED_TILES = 64
 _FEW_CHUNKS = 32  # the counts of more are first added up in spans
 _TOGETHER = 8  # counts that are loaded at once
-_MERGES_A_BYTE = 1.3  # passes of merging that take as long as dealing by one byte
+_MERGES_A_BYTE = 3  # passes of merging that take as long as dealing by one more byte
 _DEALING_COST = 80
 
 
@@ -54,7 +54,7 @@ def suits_splitting(records: Records, target: Target) -> bool:
         target.shuffles
         and target.max_workgroup >= _THREADS
         and items >= _FEWEST_ITEMS
-        and math.log2(records.length / (items * _THREADS)) >= _MERGES_A_BYTE * records.bits / 8
+        and math.log2(records.length / (items * _THREADS)) >= 1 + _MERGES_A_BYTE * (records.bits // 8 - 1)
     )
 
 
