@@ -38,6 +38,16 @@ def test_dtypes_are_numpys(dtype):
     agree(lambda xp, a: a.cumprod(0), x)
 
 
+def test_repeated_calls():
+    x = sample((40, 6), "i8")
+    a = mg.asarray(x)
+    for row in (0, 0, 7):
+        same(a.cumsum(0), x.cumsum(0))
+        same(a.cumsum(), x.cumsum())
+        same(a.T.cumsum(), x.T.cumsum())
+        same(a[row].cumsum(), x[row].cumsum())
+
+
 def test_edges():
     agree(lambda xp, a: a.cumsum(1), np.zeros((3, 0), "i1"))
     agree(lambda xp, a: xp.cumsum(a), np.array(3, "i4"))

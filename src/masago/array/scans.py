@@ -13,7 +13,7 @@ from masago import ir
 from masago.array import calls, creation, interpreter, parallel, parts, reading, reductions
 from masago.array.core import Array
 from masago.array.late import staging
-from masago.array.making import Rule, build_all, function_of
+from masago.array.making import Rule, build, build_all, function_of
 from masago.array.types import ArrayType, common_device, new_type
 from masago.array.zipped import Operand, Zipped, assemble, leaves, transform
 from masago.frontend.context import refuse
@@ -74,11 +74,18 @@ def scan(function: Callable[..., Any], array: Any, axis: int | None = None) -> A
 
 
 def _accumulated(ufunc: np.ufunc, a: Any, axis: Any, dtype: Any, out: Any) -> Any:
-    x, axis = _along(a if type(a) is Array else creation.beside(a, ()), axis)
+    plain = type(a) is Array and out is None and (axis is None or type(axis) is int)
+    rules, key = settings.in_force()[0].rules, plain and (ufunc, "accumulate", a._type, axis, dtype)
+    if plain and (rule := rules.get(key)):
+        return build(rule, (a._cell[0],))
+    x, axis = _along(creation.beside(a, ()), axis)
     dtype = reductions.total_dtype(ufunc, x.dtype, out) if dtype is None else canonical(dtype)
     working = FLOAT32 if dtype is FLOAT16 else dtype
     terms = x.astype(dtype, copy=False).astype(working, copy=False)
     (result,) = running(reductions.combiner(ufunc, working)[0], [terms], axis)
+    node = result._cell[0]
+    if plain and working is dtype and node.operands == (a._cell[0],):
+        rules.keep(key, Rule(node.operation, result._type))  # one node did it all
     return reductions.finished(result.astype(dtype, copy=False), x, (), False, out)
 
 

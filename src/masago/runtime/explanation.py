@@ -68,7 +68,8 @@ def plan_kernels(roots: Sequence[Node], named: Device | None) -> list[KernelPlan
             for x in stage.outputs
         )
         passes = stages.kernels_of(stage.body, device.compiler.target)[0]
+        later = "a further pass of it" if stage.body.collective else "combines partial results"
         for lowered in passes:
-            first = work if lowered is passes[0] else "combines partial results"
+            first = work if lowered is passes[0] else later
             found.append(KernelPlan(first + stores * (lowered is passes[-1]), device, lowered))
     return found
