@@ -75,7 +75,7 @@ def scan(function: Callable[..., Any], array: Any, axis: int | None = None) -> A
 
 def _accumulated(ufunc: np.ufunc, a: Any, axis: Any, dtype: Any, out: Any) -> Any:
     plain = type(a) is Array and out is None and (axis is None or type(axis) is int)
-    rules, key = settings.in_force()[0].rules, plain and (ufunc, "accumulate", a._type, axis, dtype)
+    rules, key = settings.in_force()[0].rules, (ufunc, "accumulate", a._type, axis, dtype) if plain else ()
     if plain and (rule := rules.get(key)):
         return build(rule, (a._cell[0],))
     x, axis = _along(creation.beside(a, ()), axis)
