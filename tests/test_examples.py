@@ -59,6 +59,10 @@ def test_heat(device):
     np.testing.assert_array_equal(red, (np.clip(3 * expected, 0, 1) * 255).astype("u1"))
 
 
+def test_fit_heat(device):
+    assert example("fit_heat").main(size=16, steps=20) == pytest.approx(0.2, abs=1e-4)
+
+
 def test_life(device):
     board = example("life").main(size=20, frames=3, steps_a_frame=2)
     boards = [np.random.default_rng(0).random((20, 20)) < 0.3]

@@ -85,7 +85,7 @@ def _alias(leaf: Any, stops: bool) -> ir.Value:
 def stop_gradient(x: Any) -> Any:
     def stopped(leaf: Any) -> Any:
         if current().arrays:
-            return _like(leaf, _alias(leaf, True)) if _is_float(leaf) else leaf
+            return _like(leaf, _alias(leaf, True)) if _is_float(leaf) or isinstance(leaf, Reference) else leaf
         if not is_number(leaf):
             raise refuse(
                 f"In an element function `stop_gradient` takes numbers, but this is {describe(leaf)}.",
@@ -148,14 +148,16 @@ def differentiate(
         inputs[made := _like(leaf, contents)] = contents
         return made
 
-    trees = {place: _mapped(args[place], watched) for place in dict.fromkeys(places)}
-    given = [_mapped(trees[k], lambda leaf: leaf) if k in trees else x for k, x in enumerate(args)]
     block = ir.current().block
     start = len(block.instrs)
+    trees = {place: _mapped(args[place], watched) for place in dict.fromkeys(places)}
+    given = [_mapped(trees[k], lambda leaf: leaf) if k in trees else x for k, x in enumerate(args)]
     result, aux = _result_of(call(function, *given, **keywords), has_aux)
     output = _contents(result)
-    sweep = RoutineSweep(set(filter(is_real, inputs.values())))
-    value = sweep.differentiate(ir.Block(block.instrs[start:], (output,)))
+    aliases = set(inputs.values())
+    traced = ir.Block([x for x in block.instrs[start:] if aliases.isdisjoint(x.results)], (output,))
+    sweep = RoutineSweep(set(filter(is_real, aliases)))
+    value = sweep.differentiate(traced)
     found = [_mapped(trees[k], lambda leaf: _like(leaf, sweep.total(inputs[leaf]))) for k in places]
     gradient = tuple(found) if isinstance(argnums, tuple | list) else found[0]
     if with_value:
