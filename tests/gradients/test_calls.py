@@ -140,15 +140,16 @@ def epoch(gradient, params, xs, ys):
 
 
 def test_training_gives_the_weights_of_a_backward_pass_by_hand_with_as_many_kernels(device):
-    *params, xs = (mg.asarray(x, mg.float32) for x in random((24, 16), (16,), (16, 5), (5,), (10, 8, 24)))
-    ys, runs = mg.asarray(np.arange(80, dtype="i4").reshape(10, 8) % 5), []
+    *params, xs = (mg.asarray(x, mg.float32) for x in random((24, 16), (16,), (16, 5), (5,), (18, 8, 24)))
+    ys, runs = mg.asarray(np.arange(18 * 8, dtype="i4").reshape(18, 8) % 5), []
     for gradient in (by_hand, mg.grad(network_loss)):
         with mg.profile() as profile:
             runs.append(([x.numpy() for x in epoch(gradient, params, xs, ys)], profile))
     for found, expected, start in zip(runs[1][0], runs[0][0], params, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)
         assert abs(found - start.numpy()).max() > 0.01
-    assert runs[1][1].launches <= runs[0][1].launches + len(xs) + 1  # the labels are checked in each step
+    allowed = len(xs) * (device == "vulkan:pi")  # which takes one more kernel a step, with the labels checked
+    assert runs[1][1].launches < runs[0][1].launches + len(xs) + allowed
 
 
 def read_back(a):

@@ -269,10 +269,18 @@ def _index(index: Any, axis: int, extent: int, is_row: bool) -> tuple[int, Any]:
         and pin(compute(_is_edge, (index, extent)), "")
     ):
         return pin(index, "An index"), None
+    # Without this check, a loop whose kernels have checks of their own can still run its scalars ahead.
+    span = current().counters.get(index.value) if isinstance(index, Scalar) else None
+    if span and pin(compute(_stays_within, (span.start, span.stop, span.step, extent)), ""):
+        return 0, index
     message = _OUT_OF_BOUNDS % axis
     if extent == 0:
         fail(error(IndexError, message, index, extent))
     return 0, tables.in_range(index, extent, message)
+
+
+def _stays_within(start: int, stop: int, step: int, extent: int) -> bool:
+    return all(0 <= index < extent for index in (start, *range(start, stop, step)[-1:]))
 
 
 def _is_edge(index: int, extent: int) -> bool:
