@@ -94,16 +94,17 @@ def test_any_tiling(device, seed, monkeypatch):
     if seed % 2:
         rows, columns = rows + 100, columns + 100
 
-    def any_tiles(product, target):
-        options = list(products.gpu_options(products.Matrices.of(product), target))
-        return rng.choice([tiles for tiles in options if bool(tiles.chunk) == seed % 2] or options)
+    def any_tiles(matrices, target):
+        options = list(products.gpu_options(matrices, target))
+        kind = bool(seed % 2), seed % 4 == 2
+        return rng.choice([x for x in options if (bool(x.chunk), x.kept is not None) == kind] or options)
 
     if not target().lockstep:
         monkeypatch.setattr(products, "tiles_for", any_tiles)
     a, b = operands((2, rows, depth), (depth, columns))
     flipped = [rng.random() < 0.5 for _ in range(2)]
     x, y = (mg.asarray(x.mT.copy()).mT if flip else mg.asarray(x) for x, flip in zip((a, b), flipped))
-    same(x @ y + 1, a @ b + 1)
+    same((x - 1) @ (y * 2) + 1, (a - 1) @ (b * 2) + 1)
     lower.cache_clear()
 
 

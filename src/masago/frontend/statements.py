@@ -24,7 +24,8 @@ from masago.frontend.expressions import (
 )
 from masago.frontend.failures import check, fail
 from masago.frontend.flow import BREAK, CONTINUE, NEXT, RETURN, Outcome
-from masago.frontend.values import Deferred, Owner, Scope, Whole, describe
+from masago.frontend.scalars import pin
+from masago.frontend.values import Deferred, HostNumber, Owner, Scope, Whole, describe
 
 RESULT = "<result>"
 
@@ -123,7 +124,11 @@ def _if(node: ast.If, scope: Scope) -> Outcome:
         arms.append(rest[0])
     if len(arms) <= _NESTED_ARMS:
         then, orelse = (partial(execute_block, block, scope) for block in (node.body, node.orelse))
-        return flow.branch(condition(node.test, scope), then, orelse)
+        truth = condition(node.test, scope)
+        raises = any(isinstance(block[-1], ast.Raise) for block in (node.body, node.orelse) if block)
+        if raises and current().arrays and isinstance(truth, HostNumber):
+            truth = pin(truth, "A condition")  # a check among the kernels would keep them from fusing
+        return flow.branch(truth, then, orelse)
     done = Owner()
 
     def try_arm(arm: ast.If) -> Outcome:

@@ -11,7 +11,8 @@ from masago.lowering.affine import Affine, Interval
 from masago.lowering.draft import Draft, Lowered, thread_index
 from masago.lowering.elements import Elements
 from masago.lowering.folding import Folding
-from masago.lowering.walk import State, in_rounds
+from masago.lowering.rounds import each_index, in_rounds
+from masago.lowering.walk import State
 from masago.schedule import Body, Stage
 from masago.schedule.reads import EXPENSIVE, cost
 from masago.schedule.rows import IN_FLIGHT, Turn
@@ -79,19 +80,14 @@ class _Block(Elements):
         own = self.indexer.variable(self.local // turn.team, 0, teams - 1)
         together = IN_FLIGHT if _cost(stage) < EXPENSIVE else 1
 
+        if not stage.body.reductions:
+            return each_index(self, own, teams, turn.results, together, partial(self.map, stage, turn))
+
         def visit(trips: Sequence[Affine], _: State) -> State:
-            results = [trip * teams + own for trip in trips]
-            if stage.body.reductions:
-                self.fold(stage, turn, results[0], together)
-                return ()
-            # Only the last trip can pass the end.
-            for run in filter(None, (results[:-1], results[-1:])) if turn.results % teams else [results]:
-                self.guarded(
-                    [Interval(run[-1], 0, turn.results - 1)], partial(self.map, stage, turn, run), tuple
-                )
+            self.fold(stage, turn, trips[0] * teams + own, together)
             return ()
 
-        in_rounds(self.draft, turn.results, teams, 1 if stage.body.reductions else together, (), visit)
+        in_rounds(self.draft, turn.results, teams, 1, (), visit)
 
     def map(self, stage: Stage, turn: Turn, results: Sequence[Affine]) -> State:
         self.store(stage.outputs, [self.number * turn.results + result for result in results])

@@ -45,30 +45,6 @@ def repeat(
     return state
 
 
-def in_rounds(
-    draft: Draft,
-    length: int,
-    step: int,
-    together: int,
-    state: State,
-    visit: Callable[[Sequence[Affine], State], State],
-) -> State:
-    """Visits the numbers of the trips that cover a length, several at a time so that their loads overlap.
-
-    A last trip that is not full comes after the loop, which then needs no tests.
-    """
-    trips = ceil_div(length, step)
-    rounds = length // (step * together) if trips > together else 0
-
-    def one_round(number: ir.Value, state: State) -> State:
-        first = draft.indexer.variable(number, 0, rounds - 1) * together
-        return visit([first + k for k in range(together)], state)
-
-    state = repeat(draft.size(rounds), state, one_round) if rounds else state
-    rest = [Affine((), number) for number in range(rounds * together, trips)]
-    return visit(rest, state) if rest else state
-
-
 class Walk:
     def __init__(
         self, draft: Draft, tiling: Tiling, group: Sequence[ir.Value], may_repeat: bool = False

@@ -54,13 +54,9 @@ class Bundler(Combiner):
             return None
         if not body.reductions:
             return stage, 0
-        if body.product and not products.Matrices.of(body.product).is_plain_sum:
-            tiles = products.tiles_for(body.product, target)
-            return (
-                (stage, products.shared_words(tiles) * body.product.dtype.itemsize)
-                if tiles.splits == 1
-                else None
-            )
+        if body.product and not (matrices := products.Matrices.computed_in(body)).is_plain_sum:
+            tiles = products.tiles_for(matrices, target)
+            return (stage, products.shared_bytes(matrices, tiles)) if tiles.splits == 1 else None
         # A reduction on its own may take several passes, so it becomes the only turn of its blocks.
         size = body.graph[body.reductions[0]].operation.size
         counts = (size >> k for k in range((size & -size).bit_length()))

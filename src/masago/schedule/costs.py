@@ -25,8 +25,8 @@ def plain_seconds(body: Body, target: Target) -> float:
     """For a kernel that is not a pipeline."""
     if body.gemm:
         return library.seconds(body.gemm, target)
-    if body.product and not (matrices := products.Matrices.of(body.product)).is_plain_sum:
-        return products.seconds(matrices, products.tiles_for(body.product, target), target)
+    if body.product and not (matrices := products.Matrices.computed_in(body)).is_plain_sum:
+        return products.seconds(matrices, products.tiles_for(matrices, target), target)
     operations = [entry.operation for entry in body.graph]
     first = operations[(body.reductions or body.outputs)[0]]
     trips = first.accesses[0].view.size if isinstance(first, Reduce | Collective) else first.size

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 from typing import NamedTuple, TypeAlias
 
@@ -18,6 +18,7 @@ from masago.device import Target
 from masago.graph import Call, Collective, Graph, Product, Reduce, Scatter, Update, is_input
 from masago.schedule import library
 from masago.schedule.costs import moving_seconds
+from masago.schedule.products import Matrices, keeps_prologue
 from masago.schedule.reads import EXPENSIVE, Read, cost, is_expensive, may_fail, only_moves, reads, reindexes
 from masago.schedule.shifts import is_alike
 
@@ -169,6 +170,8 @@ class Fusion:
         arrivals: dict[int, dict[Path, float]] = defaultdict(dict)  # how many elements each path reads
         for place in reversed(range(len(self.graph))):
             operation, paths = self.graph[place].operation, arrivals.pop(place, {})
+            if not self.in_memory(place) and paths and self._is_kept_by_a_product(place, paths):
+                paths = dict.fromkeys(paths, operation.size)
             if not self.in_memory(place) and paths and (reason := self._reason_to_store(place, paths)):
                 self.stored[place] = reason
             if place in self.stored:
@@ -208,8 +211,8 @@ class Fusion:
         places = len({steps for _, steps in paths})
         if only_moves(operation) or (repeats <= 1.05 and len(paths) == 1):
             return None
-        if repeats > _BROADCAST * len(paths) and self._follows_a_product(place):
-            return "it costs a product's kernel nothing, and its elements are used many times"
+        if repeats > 1.05 and self._follows_a_product(place):
+            return "it costs a product's kernel nothing, and its elements are used more than once"
         in_product = any(isinstance(self.graph[root].operation, Product) for root, _ in paths)
         if in_product and repeats > _CHECKED_ONCE and may_fail(operation):
             return "its check would be repeated in a product's innermost loop"
@@ -227,16 +230,41 @@ class Fusion:
         return None
 
     def _follows_a_product(self, place: int) -> bool:
-        """Whether it could be a product's epilogue."""
+        """Whether it could be the epilogue of the last reduction that it needs, and that is a product."""
+        last = self._last_reductions[place]
+        product = self.graph[last].operation
+        if last < 0 or not isinstance(product, Product) or library.gemm_for(product, self.target):
+            return False
         pending, seen = [place], {place}
-        while pending and len(seen) < _MAX_NODES:
+        while pending and len(seen) < _MAX_NODES and last not in seen:
             sources = {read.operand for read in self.reads[pending.pop()] if read.step is None} - seen
-            operations = (self.graph[x].operation for x in sources)
-            if any(isinstance(x, Product) and not library.gemm_for(x, self.target) for x in operations):
-                return True
             pending += [x for x in sources if not self.in_memory(x)]
             seen |= sources
-        return False
+        return last in seen
+
+    @cached_property
+    def _last_reductions(self) -> list[int]:
+        found: list[int] = []
+        for place, (operation, operands, *_) in enumerate(self.graph):
+            found.append(
+                place if isinstance(operation, Reduce) else max((found[x] for x in operands), default=-1)
+            )
+        return found
+
+    def _is_kept_by_a_product(self, place: int, paths: dict[Path, float]) -> bool:
+        """Whether its one reader computes each of its elements about once, as for a depthwise convolution."""
+        (root, steps), *others = paths
+        product, operands = self.graph[root][:2]
+        return (
+            not others
+            and isinstance(product, Product)
+            and operands.count(place) == 1
+            and not library.gemm_for(product, self.target)
+            and keeps_prologue(product, operands.index(place))
+            and paths[root, steps] <= self.graph[place].operation.size * Matrices.of(product).extents[2]
+            and not (self._follows_a_product(place) or may_fail(self.graph[place].operation))
+            and self._upstream(place)[0] < EXPENSIVE
+        )
 
     def _upstream(self, place: int) -> tuple[int, bool]:
         """The cost of an element, counted as far as `EXPENSIVE`, and whether a stencil is part of it."""

@@ -13,22 +13,28 @@ from itertools import product as combinations
 from typing import NamedTuple
 
 from masago.device import Target
-from masago.graph import Product, Shape
-from masago.schedule.blocking import even_share
+from masago.graph import Excerpt, Graph, Product, Shape
+from masago.schedule.blocking import even_share, round_up
+from masago.schedule.reads import cost, reindexes
+from masago.schedule.stages import Body
 from masago.schedule.tiling import ceil_div, gpu_threads, power_above
 
 LEFT, RIGHT = 0, 1  # the side that has the rows, and the one that has the columns
 VECTOR = 4  # neighbours that a thread loads together, and terms that it adds in one trip
 
 _LONGEST_SUM = 1 << 13  # terms that a thread adds in turn, which bounds the error and suits a watchdog
+_NARROW = 256  # columns and depth
+_READ, _DIVISION = 4, 10  # additions: for a boundary test, and for a coordinate
 
 # A CPU's block is this many rows of two registers, which leaves four of sixteen for the operands.
 _CPU_ROWS = 6
-CPU_TILE = 96, 128, 256  # rows, columns and depth at most: both operands' parts then fit the second cache
+CPU_TILE = 96, 256, 256  # rows, columns and depth at most: both operands' parts then fit the second cache
+_PACKING = 4  # additions
 _CPU_SHARE = 1 << 17  # products that are worth a further core
 
 # A GPU's costs, in the time of one product on one core. They are fitted to 900 tilings timed on an H200.
 _PRODUCT = 1.18
+_PROLOGUE = 2  # for each of its additions, with the loads that it needs
 _LOAD, _SHARED_LOAD = 90, 160  # a subgroup's instruction
 _LINE = 110  # each cache line that it touches
 _DISTANT_WORD = 1.3  # from the second cache
@@ -45,6 +51,7 @@ class Matrices(NamedTuple):
     outer: tuple[Shape, Shape]  # of the rows and of the columns, which include the result's last if they can
     depth: Shape
     operands: tuple[int, int]  # which is on each side
+    costs: tuple[int, int] = 0, 0  # for each side, the additions that an element takes beyond its load
 
     @staticmethod
     def of(product: Product) -> Matrices:
@@ -56,6 +63,15 @@ class Matrices(NamedTuple):
         batch = tuple(axis for axis in kept if axis not in own[0] + own[1])
         depth = tuple(axis for axis in long if axis in product.axes)
         return Matrices(product, batch, (own[1 - right], own[right]), depth, (1 - right, right))
+
+    @staticmethod
+    def computed_in(body: Body) -> Matrices:
+        """With the costs of the kernel's prologues, and of finding the place of a depth with several axes."""
+        assert body.product
+        matrices, operands = Matrices.of(body.product), body.graph[body.reductions[0]].operands
+        finding = _DIVISION * (len(matrices.depth) - 1)
+        left, right = (_prologue_cost(body.graph, operands[k]) for k in matrices.operands)
+        return matrices._replace(costs=(left + finding, right + finding))
 
     def shape(self, axes: Shape) -> Shape:
         return tuple(self.product.source_shape[axis] for axis in axes)
@@ -83,12 +99,31 @@ class Matrices(NamedTuple):
         return rows == 1 and self.runs_deep(RIGHT)
 
 
+def _prologue_cost(graph: Graph, place: int) -> int:
+    needed, total = {place}, 0
+    for node in reversed(range(place + 1)):
+        if node in needed and not isinstance(operation := graph[node].operation, Excerpt):
+            needed.update(graph[node].operands)
+            total += _READ * len(graph[node].operands) * reindexes(operation) + cost(operation) * bool(
+                graph[node].operands
+            )
+    return total
+
+
+def keeps_prologue(product: Product, operand: int) -> bool:
+    """Whether tiles can compute each element of that operand about once, however many products it is in."""
+    matrices = Matrices.of(product)
+    _, _, columns, depth = matrices.extents
+    return matrices.operands[LEFT] == operand and not matrices.is_plain_sum and max(columns, depth) <= _NARROW
+
+
 class Tiles(NamedTuple):
     block: tuple[int, int]  # the rows and columns of a thread
     tile: tuple[int, int]  # and of a workgroup
     slices: int = 1  # on a GPU, the threads that share a block, each with a part of the depth
     chunk: int = 0  # the depth that goes through shared memory at a time; 0 if threads load for themselves
     splits: int = 1  # the workgroups that share a tile. A further kernel then adds up their results.
+    kept: int | None = None  # without chunks, the side that is computed once into shared memory, if any
 
     def counts(self, matrices: Matrices) -> tuple[int, int, int]:
         """Of workgroups: along the columns, along the rows, and over the batch and the splits."""
@@ -103,8 +138,7 @@ class Tiles(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def tiles_for(product: Product, target: Target) -> Tiles:
-    matrices = Matrices.of(product)
+def tiles_for(matrices: Matrices, target: Target) -> Tiles:
     if target.lockstep:
         return _cpu_tiles(matrices, target)
     return min(gpu_options(matrices, target), key=lambda tiles: seconds(matrices, tiles, target))
@@ -133,23 +167,30 @@ def _cpu_tiles(matrices: Matrices, target: Target) -> Tiles:
     def made() -> Tiles:
         return Tiles((height, width), (tile[LEFT], tile[RIGHT]), chunk=even_share(depth, CPU_TILE[2], VECTOR))
 
-    # The longer side is cut until the cores have equal shares.
+    # The tile is cut until the cores have equal shares.
     while (count := math.prod(made().counts(matrices))) % cores and count < 4 * cores:
         sides = [side for side, unit in enumerate((height, width)) if tile[side] > unit]
         if not sides:
             return _with_splits(made(), matrices, cores // count)
-        side = max(sides, key=tile.__getitem__)
+        # A cut of one side repeats the work on the other.
+        side = max(sides, key=lambda k: tile[k] * (_PACKING + matrices.costs[k]))
         unit = (height, width)[side]
         tile[side] = even_share((rows, columns)[side], tile[side] - unit, unit)
     return _with_splits(made(), matrices, 1)
 
 
-def shared_words(tiles: Tiles) -> int:
-    """The elements of shared memory that a GPU's workgroup needs. Rows are padded, to fall in other banks."""
+def kept_stride(matrices: Matrices) -> int:
+    """Of a kept side's rows or columns. Here and elsewhere they are padded, to fall in other banks."""
+    return round_up(matrices.extents[3], 2 * VECTOR) + VECTOR
+
+
+def shared_bytes(matrices: Matrices, tiles: Tiles) -> int:
+    """Of a GPU's workgroup."""
     rows, columns = tiles.tile
-    return 2 * tiles.chunk * (rows + columns + 2 * VECTOR) + (tiles.slices > 1) * tiles.slices * (
-        rows * columns + VECTOR
-    )
+    count = 2 * tiles.chunk * (rows + columns + 2 * VECTOR)
+    count += (tiles.slices > 1) * tiles.slices * (rows * columns + VECTOR)
+    count += 0 if tiles.kept is None else tiles.tile[tiles.kept] * kept_stride(matrices)
+    return count * matrices.product.dtype.itemsize
 
 
 def gpu_options(matrices: Matrices, target: Target) -> Iterator[Tiles]:
@@ -167,13 +208,15 @@ def gpu_options(matrices: Matrices, target: Target) -> Iterator[Tiles]:
         if not slices or (height * width + 2 * (height + width)) * itemsize > 4 * target.registers - 64:
             continue
         stages = slices == 1 and min(height, width) >= VECTOR
-        for chunk in [0, *(n for n in (8, 16) if stages and min(tall, wide) * n >= VECTOR * threads)]:
-            tiles = Tiles((height, width), (tall, wide), slices, chunk)
+        plain = Tiles((height, width), (tall, wide), slices)
+        chunks = [n for n in (8, 16) if stages and min(tall, wide) * n >= VECTOR * threads]
+        kept = [plain._replace(kept=side) for side in (LEFT, RIGHT) if matrices.costs[side]]
+        for tiles in (plain, *(plain._replace(chunk=n) for n in chunks), *kept):
             # Some room is left for the exchanges of a target that cannot shuffle.
-            if shared_words(tiles) * itemsize <= target.max_shared_bytes - 8 * threads:
+            if shared_bytes(matrices, tiles) <= target.max_shared_bytes - 8 * threads:
                 yield _with_splits(tiles, matrices, 1)
                 idle = 2 * target.cores // math.prod(tiles.counts(matrices))
-                if (splits := min(idle, depth // (16 * slices))) > 1:
+                if tiles.kept is None and (splits := min(idle, depth // (16 * slices))) > 1:
                     yield _with_splits(tiles, matrices, splits)
 
 
@@ -188,6 +231,11 @@ def seconds(matrices: Matrices, tiles: Tiles, target: Target) -> float:
         work += sums * (_EXCHANGE if tiles.slices > 1 else _STORE)
         # The workgroups that share a core wait together.
         waits = _CHUNK * trips if tiles.chunk else _ROUND * ceil_div(trips, in_flight(tiles))
+        if tiles.kept is not None:
+            waits += _ROUND * ceil_div(
+                tiles.tile[tiles.kept] * matrices.extents[3],
+                gpu_threads(target) * kept_in_flight(matrices, tiles),
+            )
         work += waits / min(waves, 2 if sums >= 32 else 3)
     fixed = 2 * target.launch_seconds
     if tiles.splits > 1:
@@ -208,8 +256,15 @@ def _loading(matrices: Matrices, tiles: Tiles, target: Target) -> float:
         run, is_deep = min(own, VECTOR), matrices.runs_deep(side)
         span = tiles.tile[side] if is_deep else max(tiles.tile[side], _SECTOR_WORDS)
         total += _DISTANT_WORD * span * (tiles.chunk or VECTOR * tiles.slices)
-        if tiles.chunk:
-            total += subgroups * _SHARED_LOAD * own // VECTOR * tiles.chunk
+        shares = tiles.chunk or tiles.kept == side
+        computed = (
+            tiles.tile[side] * (tiles.chunk or VECTOR * tiles.slices)
+            if shares
+            else own * VECTOR * gpu_threads(target)
+        )
+        total += _PROLOGUE * matrices.costs[side] * computed
+        if shares:
+            total += subgroups * _SHARED_LOAD * own * (tiles.chunk or VECTOR) // VECTOR
         elif is_deep:
             total += subgroups * own * (_LOAD + _LINE * threads * ceil_div(slices * VECTOR, _LINE_WORDS))
         else:
@@ -226,3 +281,9 @@ def _loading(matrices: Matrices, tiles: Tiles, target: Target) -> float:
 def in_flight(tiles: Tiles) -> int:
     """How many trips a thread that loads for itself makes at once."""
     return max(32 // sum(tiles.block), 1)
+
+
+def kept_in_flight(matrices: Matrices, tiles: Tiles) -> int:
+    """And how many elements of a kept side."""
+    assert tiles.kept is not None
+    return max(min(256 // matrices.costs[tiles.kept], 16), 1)

@@ -3,6 +3,7 @@
 A large product's operands go through shared memory, a chunk of the depth at a time, while the next chunk is
 being loaded. A small one is over before that could pay. There each thread loads for itself, with all its
 loads in flight at once, and the depth is shared out among slices of the workgroup to keep the cores busy.
+A side whose elements are costly is then computed beforehand, and kept in shared memory.
 """
 
 from __future__ import annotations
@@ -13,13 +14,15 @@ from operator import add
 
 from masago import ir
 from masago.device import Target
-from masago.lowering.affine import Affine
+from masago.lowering.affine import Affine, Interval
 from masago.lowering.draft import thread_index
 from masago.lowering.folding import Folding
 from masago.lowering.products.tile import Tile, accumulated
-from masago.lowering.walk import State, in_rounds, repeat
+from masago.lowering.rounds import each_index, in_rounds
+from masago.lowering.walk import State, repeat
 from masago.schedule import Body, ceil_div
-from masago.schedule.products import LEFT, RIGHT, VECTOR, in_flight
+from masago.schedule.blocking import round_up
+from masago.schedule.products import LEFT, RIGHT, VECTOR, in_flight, kept_in_flight, kept_stride
 
 _SIDES = LEFT, RIGHT
 
@@ -31,7 +34,7 @@ class Blocks(Tile):
         super().__init__(body, target)
         self.run = [min(n, VECTOR) for n in self.tiles.block]
         self.threads = [n // own for n, own in zip(self.tiles.tile, self.tiles.block, strict=True)]
-        self.draft.vector, self.draft.is_brief = VECTOR, self.tiles.slices > 1
+        self.draft.vector, self.draft.is_brief = VECTOR, not self.tiles.chunk
 
     @property
     def workgroup(self) -> int:
@@ -76,6 +79,43 @@ class Blocks(Tile):
         parts = [[k] for k in deep] if self.depth % len(deep) else [deep]
         return [value for part in parts for value in self.read(side, across, part)]
 
+    def keep(self) -> ir.Memory:
+        """Computes the tile's part of the kept side, if there is one, each element in one thread."""
+        side, stride, depth = self.tiles.kept, kept_stride(self.matrices), round_up(self.depth, VECTOR)
+        if side is None:
+            return ir.Memory(self.product.dtype, 0)
+        span = self.tiles.tile[side]
+        shared, own = (
+            ir.Memory(self.product.dtype, span * stride),
+            self.indexer.variable(self.local, 0, self.workgroup - 1),
+        )
+
+        def compute(numbers: Sequence[Affine]) -> State:
+            values = {}
+            for number in numbers:
+                if self.matrices.runs_deep(side):
+                    line, deep = self.indexer.divmod(number, depth)
+                else:
+                    deep, line = self.indexer.divmod(number, span)
+                place = self.indexer.bounded(line)
+                (values[line * stride + deep],) = self.read(
+                    side, self.places(side, place, 1, clamped=True), [deep]
+                )
+            for index, value in values.items():
+                ir.store(shared, self.indexer.emit(index), value)
+            return ()
+
+        each_index(
+            self.elements,
+            own,
+            self.workgroup,
+            span * depth,
+            kept_in_flight(self.matrices, self.tiles),
+            compute,
+        )
+        ir.add(ir.Barrier((), ()))
+        return shared
+
     def direct(self, totals: State) -> State:
         slices, step = self.tiles.slices, self.tiles.slices * VECTOR
         across = [
@@ -84,16 +124,29 @@ class Blocks(Tile):
         ]
         own = self.indexer.variable(self.slice, 0, slices - 1)
 
+        shared, stride = self.keep(), kept_stride(self.matrices)
+
+        def terms(side: int, start: Affine) -> State:
+            if side != self.tiles.kept:
+                return self.read_vector(side, across[side], [start + k for k in range(VECTOR)])
+            lines = [run * self.run[side] + k for run in self.runs[side] for k in range(self.run[side])]
+
+            def kept() -> State:
+                vectors = [self.get(shared, line * stride + self.indexer.emit(start)) for line in lines]
+                return [vector[k] for k in range(VECTOR) for vector in vectors]
+
+            inside = [Interval(start, 0, self.depth - 1)]
+            return self.elements.guarded(inside, kept, lambda: [self.zero] * (VECTOR * len(lines)))
+
         def trips(numbers: Sequence[Affine], totals: State) -> State:
             starts = [self.split * self.share + number * step + own * VECTOR for number in numbers]
-            loaded = [
-                [self.read_vector(side, across[side], [start + k for k in range(VECTOR)]) for side in _SIDES]
-                for start in starts
-            ]
+            loaded = [[terms(side, start) for side in _SIDES] for start in starts]
             for operands in loaded:
                 for k in range(min(VECTOR, self.depth)):
-                    terms = (x[k * n : (k + 1) * n] for x, n in zip(operands, self.tiles.block, strict=True))
-                    totals = accumulated(totals, *terms)
+                    factors = (
+                        x[k * n : (k + 1) * n] for x, n in zip(operands, self.tiles.block, strict=True)
+                    )
+                    totals = accumulated(totals, *factors)
             return totals
 
         return in_rounds(self.draft, self.share, step, in_flight(self.tiles), totals, trips)

@@ -34,7 +34,8 @@ class Tile(ABC):
     def __init__(self, body: Body, target: Target) -> None:
         assert body.product
         self.body, self.product, (self.place,) = body, body.product, body.reductions
-        self.matrices, self.tiles = Matrices.of(body.product), products.tiles_for(body.product, target)
+        self.matrices = Matrices.computed_in(body)
+        self.tiles = products.tiles_for(self.matrices, target)
         _, *self.extents, self.depth = self.matrices.extents
         self.share = self.tiles.share(self.matrices)
         self.draft = Draft(target)
