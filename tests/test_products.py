@@ -173,3 +173,27 @@ def test_under_jit(device):
 
     batches, w = operands((12, 8, 20), (20, 6))
     same(mg.jit(program)(mg, mg.asarray(batches), mg.asarray(w)), program(np, batches, w))
+
+
+@pytest.mark.parametrize(("channels", "stride"), [(16, 1), (21, 2)])
+def test_a_depthwise_convolution_shares_the_next_product(device, channels, stride):
+    def block(x, spread, mix, last):
+        x = mg.nn.conv2d(x, spread, stride=stride, padding=1, groups=channels, channels_last=last)
+        return mg.nn.conv2d(mg.nn.relu(x), mix, channels_last=last)
+
+    x, spread, mix = operands((2, channels, 13, 18), (channels, 1, 3, 3), (24, channels, 1, 1))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0)] * 2 + [(1, 1)] * 2), (3, 3), (2, 3))
+    inner = np.maximum(np.einsum("ncyxij,cij->ncyx", windows[:, :, ::stride, ::stride], spread[:, 0]), 0)
+    expected = np.einsum("ncyx,oc->noyx", inner, mix[..., 0, 0])
+    same(block(x, spread, mix, False), expected)
+    found = block(np.moveaxis(x, 1, 3), spread, mix, True)
+    assert kernel_count(found) == 1
+    same(found, np.moveaxis(expected, 1, 3))
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (40, 2)])
+def test_a_convolution_with_its_channels_last(device, channels, groups):
+    x, weight, bias = operands((2, channels, 21, 30), (6, channels // groups, 3, 2), (6,))
+    options = {"stride": (2, 1), "padding": 1, "dilation": (1, 2), "groups": groups}
+    expected = np.moveaxis(mg.nn.conv2d(x, weight, bias, **options).numpy(), 1, 3)
+    same(mg.nn.conv2d(np.moveaxis(x, 1, 3), weight, bias, channels_last=True, **options), expected)

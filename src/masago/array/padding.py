@@ -115,6 +115,8 @@ def pad(array: Any, pad_width: Any, mode: Boundary = "constant", *, constant_val
         return build(known[0], (array._cell[0],), known[1])
     a = creation.beside(array, ())
     widths, shape, origin = _padding(a.shape, pad_width, mode)
+    if shape == a.shape and np.ndim(constant_values) == 0:
+        return creation.array(a)
     if mode != "constant" or np.ndim(constant_values) == 0:
         return _remember(key, a, _shifted(a, shape, origin, mode, constant_values))
     for axis, fills in enumerate(_pairs(constant_values, a.ndim)):

@@ -255,6 +255,15 @@ class Indexer:
         self._assumed, self._across = None, set()
         self._numerator_bounds.clear()
 
+    def tests_of(self, assumed: Sequence[Interval]) -> list[ir.Value]:
+        """What must be true for an interior to run."""
+        tests: list[ir.Value] = []
+        for index, low, high in assumed:
+            least, most = self.bounds(index)
+            tests += [self.emit(index) >= self.number(low)] if low > least else []
+            tests += [self.emit(index) <= self.number(high)] if high < most else []
+        return tests
+
     def _assume_if_likely(self, interval: Interval) -> bool:
         if not (self._is_likely(interval) and self._is_positional(interval.value)):
             return False

@@ -156,10 +156,7 @@ class Walk:
         tests = (
             [] if self.steps_back else [row < draft.limit(rows, "rows"), unit < draft.limit(units, "units")]
         )
-        for index, low, high in assumed:
-            least, most = self.indexer.bounds(index)
-            tests += [self.indexer.emit(index) >= draft.size(low)] if low > least else []
-            tests += [self.indexer.emit(index) <= draft.size(high)] if high < most else []
+        tests += self.indexer.tests_of(assumed)
         guard: ir.Value = ir.const(True, BOOL)
         for test in tests:
             guard &= ir.add(ir.All((test,), (ir.Value(BOOL),)))[0] if draft.target.lockstep else test

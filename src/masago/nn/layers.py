@@ -40,9 +40,7 @@ def _windows(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, fill: 
         raise ValueError(f"images have the axes (batch, {axes}), not the shape {x.shape}")
     size, stride, dilation = pair("window", size), pair("stride", stride), pair("dilation", dilation)
     rows, columns = _widths(padding)
-    if sum(rows) + sum(columns) > 0:
-        widths = [(0, 0)] * first + [rows, columns] + [(0, 0)] * (2 - first)
-        x = mg.pad(x, tuple(widths), constant_values=fill)
+    x = mg.pad(x, ((0, 0),) * first + (rows, columns) + ((0, 0),) * (2 - first), constant_values=fill)
     reach, padded = ((size[0] - 1) * dilation[0] + 1, (size[1] - 1) * dilation[1] + 1), x.shape[first:][:2]
     if reach[0] > padded[0] or reach[1] > padded[1]:
         raise ValueError(f"a window that spans {reach} does not fit in padded images of {padded}")
@@ -75,7 +73,7 @@ def conv2d(
         raise ValueError(
             f"conv2d: a weight of shape {weight.shape} does not suit {channels} channels in {groups} groups"
         )
-    y = _depthwise(windows, weight, channels_last) if channels == groups == outputs else None
+    y = _depthwise(windows, weight, channels_last) if inputs == 1 and channels == outputs else None
     if y is None:
         y = _grouped(windows, weight, groups, channels_last)
     if bias is None:

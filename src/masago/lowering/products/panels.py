@@ -7,10 +7,12 @@ fixed strides. The innermost loop is then only loads from the cache and multipli
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import and_
 
 from masago import ir
 from masago.device import Target
+from masago.ir.dtypes import BOOL
 from masago.lowering.affine import Affine
 from masago.lowering.draft import thread_index
 from masago.lowering.products.tile import Tile, accumulated
@@ -18,6 +20,8 @@ from masago.lowering.walk import State, repeat
 from masago.schedule import Body, ceil_div
 from masago.schedule.blocking import round_up
 from masago.schedule.products import CPU_TILE, LEFT, RIGHT, VECTOR
+
+_SMALL_WINDOW = 160  # elements, as in 7 by 7 pixels of three colours
 
 
 class Panels(Tile):
@@ -30,6 +34,10 @@ class Panels(Tile):
         self.left, self.right, self.sums = (
             ir.Memory(dtype, n) for n in (rows * depth, depth * columns, rows * columns)
         )
+        # A small window over few channels has no run that would fill the lanes.
+        runs = self.matrices.shape(self.matrices.depth)
+        self.is_scattered = len(runs) > 1 and runs[-1] < self.lanes and self.depth <= _SMALL_WINDOW
+        self.is_scattered &= self.matrices.runs_deep(LEFT)
         self.left_strides = (depth, 1) if self.matrices.runs_deep(LEFT) else (1, rows)
         self.panel_stride, self.sum_stride = depth * self.lanes, columns
 
@@ -37,9 +45,11 @@ class Panels(Tile):
     def workgroup(self) -> int:
         return self.lanes
 
-    def each(self, count: int, name: str, visit: Callable[[ir.Value, Affine], object]) -> None:
+    def each(
+        self, count: int, name: str, visit: Callable[[ir.Value, Affine], object], is_row: bool = False
+    ) -> None:
         def step(number: ir.Value, _: State) -> State:
-            visit(number, self.indexer.variable(number, 0, count - 1))
+            visit(number, self.indexer.variable(number, 0, count - 1, is_row))
             return ()
 
         repeat(self.draft.limit(count, name), (), step)
@@ -49,7 +59,7 @@ class Panels(Tile):
         self.lane = thread_index("local", self.lanes)
         self.own = self.indexer.variable(self.lane, 0, self.lanes - 1)
         self.corner = [
-            self.indexer.variable(number, 0, ceil_div(extent, n) - 1) * n
+            self.indexer.variable(number, 0, ceil_div(extent, n) - 1, positional=extent > n) * n
             for number, extent, n in zip(group, self.extents, self.tiles.tile, strict=True)
         ]
         self.chunks = ceil_div(self.share, chunk)
@@ -73,15 +83,31 @@ class Panels(Tile):
         slow, fast = extents if is_deep else extents[::-1]
 
         def line(number: ir.Value, index: Affine) -> None:
+            first = number * max(self.left_strides)
+
             def vector(count: ir.Value, vectors: Affine) -> None:
                 along = vectors * self.lanes + self.own
                 row, deep = (index, along) if is_deep else (along, index)
                 (value,) = self.read(LEFT, [self.corner[LEFT] + row], [start + deep])
-                ir.store(self.left, number * max(self.left_strides) + count * self.lanes + self.lane, value)
+                ir.store(self.left, first + count * self.lanes + self.lane, value)
 
-            self.each(ceil_div(fast, self.lanes), "vectors", vector)
+            if not self.is_scattered:
+                return self.each(ceil_div(fast, self.lanes), "vectors", vector)
+            for deep in range(fast):
+                ir.store(
+                    self.left, first + deep, *self.read(LEFT, [self.corner[LEFT] + index], [start + deep])
+                )
 
-        self.each(slow, "lines", line)
+        def line_of_a_picture(number: ir.Value, index: Affine) -> None:
+            """Most of a picture's pixels are far from its edges, and need no test for each neighbour."""
+            with self.indexer.interior(None) as assumed:
+                inside = ir.nested(partial(line, number, index))
+            guard = reduce(and_, self.indexer.tests_of(assumed), ir.const(True, BOOL))
+            ir.current().join(guard, inside, ir.nested(partial(line, number, index)))
+
+        self.each(
+            slow, "lines", line_of_a_picture if is_deep and self.matrices.costs[LEFT] else line, is_deep
+        )
 
     def column(self, panel: Affine) -> Affine:
         return self.corner[RIGHT] + panel * self.lanes + self.own
