@@ -159,6 +159,10 @@ CASES = {
     ),
     "captures": captured,
     "branches on arrays": on_arrays,
+    "a stencil whose cotangent is its input": lambda a, b: (
+        (a.map(lambda x: x * x) * a).sum()
+        + mg.stencil(lambda v, w: v[0, 1] * w[0, 0] + 3 * v[1, 0] + 3 * v[-1, 0], a, b) * b
+    ),
     "roll": lambda a, b: mg.roll(a, (1, -2), (0, 1)) * mg.roll(b, 5),
     "a fill": lambda a, b: mg.pad(a, ((1, 0), (2, 1)), constant_values=b[0, 0]) ** 2,
     "offsets from data": lambda a, b: mg.stencil(

@@ -22,13 +22,12 @@ _DIGAMMA_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1
 
 
 def chain(cotangent: Value, derivative: Operand) -> Value:
-    """Their product. Only a NaN is replaced, so that a second derivative still sees both factors."""
+    """Their product. A finite factor stays even beside a zero, so that a second derivative sees it."""
     factor = derivative if isinstance(derivative, Value) else ir.const(derivative, cotangent.dtype)
     for known, other in ((factor, cotangent), (cotangent, factor)):
         if isinstance(known, Const) and known.value and math.isfinite(known.value):
             return other if known.value == 1 else -other if known.value == -1 else other * known
-    product = cotangent * factor
-    return select(emit("eq", cotangent, 0) & emit("ne", product, product), 0, product)
+    return cotangent * select(emit("eq", cotangent, 0), select(abs(factor) < math.inf, factor, 0), factor)
 
 
 def _sign(x: Value) -> Value:

@@ -1,7 +1,7 @@
 """`grad` and its kin. The rest of this package is imported when there is a function to differentiate.
 
 `tracing` has `jit`'s evaluator make a routine of the function, and `routines` sweeps back through that.
-`maps`, `folds`, `indexed` and `views` have the rules for its arrays, which `terms` helps them to emit.
+`maps`, `windows`, `folds`, `indexed` and `views` have the rules for arrays, and emit them through `terms`.
 """
 
 from __future__ import annotations

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from masago import ir
-from masago.array.gradients import indexed, views
-from masago.array.gradients.terms import Formula, Term, whole
+from masago.array.gradients import indexed, windows
+from masago.array.gradients.terms import Formula, Term, read_at, whole
 from masago.autodiff.elements import ElementSweep, Sources
-from masago.graph import Access, Boundary, Map, Shape, View
+from masago.graph import Map, View
 from masago.graph.routines import Compute
-from masago.ir.dtypes import INT64
 
 if TYPE_CHECKING:
     from masago.array.gradients.routines import RoutineSweep
-
-
-def _read(source: int, place: Shape, like: Term) -> ir.Value:
-    return ir.add(ir.Read(tuple(ir.const(x, INT64) for x in place), (ir.Value(like.dtype),), source))[0]
 
 
 def pull_map(outer: RoutineSweep, instr: Compute, operation: Map) -> None:
@@ -48,7 +40,7 @@ def pull_map(outer: RoutineSweep, instr: Compute, operation: Map) -> None:
             if isinstance(read, ir.Read) and sources.is_active(read):
                 for place in sources.places(read):
                     if (read.source, place) not in sources.fixed:
-                        sources.fixed[read.source, place] = _read(read.source, place, arrays[read.source])
+                        sources.fixed[read.source, place] = read_at(read.source, place, read.results[0].dtype)
         sweep.active.update(sources.fixed.values())
         args = [*map(formula.element, operands[:count]), *formula.index * operation.indexed, *numbers]
         body = sweep.replay(function.body, zip(function.params, args, strict=True))
@@ -67,79 +59,30 @@ def pull_map(outer: RoutineSweep, instr: Compute, operation: Map) -> None:
     wanted = [*(sweep.cotangents[x] for x in inputs), *(x for _, values in gathers for x in values)]
     terms = dict(zip(wanted, formula.terms(wanted), strict=True))
     found = {x: terms[sweep.cotangents[x]] for x in inputs}
+    # What depends only on a seed is linear in it, unless that array is one of the function's own as well.
+    own = {*operands, *(whole(x, shape) for x in instr.results)}
+    only_seeds = [term for term in cotangents.values() if term not in own]
+    windowed = dict.fromkeys(sweep.cotangents[x] for x in sources.fixed.values() if x in found)
+    scaled = {
+        x: windows.Scaled(*formula.as_multiple(x, only_seeds) or (terms[x], ir.const(1, x.dtype)))
+        for x in windowed
+    }
     for value in inputs:
         if value in elements:
             outer.add_read(elements[value], found[value])
         elif value in varying:
             outer.add_sum(value, found[value])
     for source, (array, access) in enumerate(zip(arrays, accesses, strict=True)):
-        reads = {place: found[x] for (k, place), x in sources.fixed.items() if k == source and x in found}
+        reads = {place: x for (k, place), x in sources.fixed.items() if k == source and x in found}
         if access.kind == "window" and reads:
-            _pull_window(outer, array, access, fills[source], operation.origin or (0,) * len(shape), reads)
-        for place, cotangent in reads.items() if access.kind == "table" else ():
+            pulled = {place: scaled[sweep.cotangents[x]] for place, x in reads.items()}
+            windows.pull_window(
+                outer, array, access, fills[source], operation.origin or (0,) * len(shape), pulled
+            )
+        for place, value in reads.items() if access.kind == "table" else ():
             offset = array.view.offset + sum(map(int.__mul__, place, array.view.strides))
-            outer.add_read(array.seen(View((), (), offset, array.view.base_size).broadcast(shape)), cotangent)
+            outer.add_read(
+                array.seen(View((), (), offset, array.view.base_size).broadcast(shape)), found[value]
+            )
     for table, (value, *keys) in gathers:
         indexed.pull_gather(outer, table, terms[value], [terms[key] for key in keys])
-
-
-def _gathered(shape: Shape, origin: Shape, boundary: Boundary, reads: dict[Shape, Term]) -> Term:
-    """The stencil that sums the cotangents of a window's reads, each from the opposite offset."""
-    reach = [(min(0, -max(along)), max(0, -min(along))) for along in zip(*reads, strict=True)]
-    formula = Formula(shape, origin if any(origin) else None, reach)
-    windows = {term: formula.window(term, boundary) for term in dict.fromkeys(reads.values())}
-    with formula.builder:
-        first, *rest = [_read(windows[x], tuple(-k for k in offsets), x) for offsets, x in reads.items()]
-        total = sum(rest, first)
-    return formula.terms([total])[0]
-
-
-def _pull_window(
-    outer: RoutineSweep,
-    array: Term,
-    access: Access,
-    fill: ir.Value | None,
-    origin: Shape,
-    reads: dict[Shape, Term],
-) -> None:
-    shape, boundary = next(iter(reads.values())).shape, access.boundary
-    assert boundary
-    if fill not in outer.active and (boundary == "constant" or (boundary == "wrap" and shape == array.shape)):
-        outer.add_read(array, _gathered(array.shape, tuple(-x for x in origin), boundary, reads))
-        return
-    # First the cotangent of the padded array that the window reads, whose margins then go to their sources.
-    margins = [
-        (max(0, -start - min(along)), max(0, start + max(along) + length - extent))
-        for along, start, length, extent in zip(
-            zip(*reads, strict=True), origin, shape, array.shape, strict=True
-        )
-    ]
-    padded = tuple(extent + sum(pair) for extent, pair in zip(array.shape, margins, strict=True))
-    start = tuple(-x - before for x, (before, _) in zip(origin, margins, strict=True))
-    total = _gathered(padded, start, "constant", reads)
-    for axis, margin in enumerate(margins):
-        (before, after), extent = margin, array.shape[axis]
-        folded = total.seen(views.along(total.view, axis, before, extent, 1))
-        if fill is not None:
-            for first, length in ((0, before), (before + extent, after)):
-                if length:
-                    outer.add_sum(fill, total.seen(views.along(total.view, axis, first, length, 1)))
-        elif any(margin):
-            places, base = np.pad(np.arange(extent), margin, boundary).tolist(), View.whole(folded.shape)
-            for low, high in ((0, before), (before + extent, len(places))):
-                for first, length, step in _runs(places, low, high):
-                    part = total.seen(views.along(total.view, axis, first, length, 1))
-                    into = views.along(base, axis, places[first], length, step)
-                    folded = folded + views.added(None, into, None, part).reshape(base.shape)
-        total = folded
-    outer.add_read(array, total)
-
-
-def _runs(places: Sequence[int], first: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """Cuts a part of the places into evenly spaced runs: where each starts, its length and its step."""
-    while first < end:
-        step, length = places[first + 1] - places[first] if first + 1 < end else 1, 1
-        while first + length < end and places[first + length] == places[first] + step * length:
-            length += 1
-        yield first, length, step
-        first += length

@@ -70,6 +70,10 @@ def computed(operations: Sequence[Operation], *args: ir.Value) -> list[Term]:
     return [whole(result, x.shape) for result, x in zip(results, operations, strict=True)]
 
 
+def read_at(source: int, place: Shape, dtype: DType) -> ir.Value:
+    return ir.add(ir.Read(tuple(ir.const(x, INT64) for x in place), (ir.Value(dtype),), source))[0]
+
+
 def on_arrays(function: Callable[..., Array], *terms: Term) -> Term:
     """What the ordinary array code makes of the terms."""
     stage = staging.Stage()
@@ -126,6 +130,16 @@ class Formula:
         return not moving.isdisjoint(free_values(code)) or any(
             isinstance(x, ir.Read) and self._sources[x.source][1].boundary for x in code.walk()
         )
+
+    def as_multiple(self, result: ir.Value, among: Sequence[Term]) -> tuple[Term, ir.Value] | None:
+        """For a result that is linear in these terms: if it is one of them times a number, those two."""
+        code = self._code([result])
+        used = set(free_values(code))
+        read = [term for term, value in self._elements.items() if value in used]
+        is_plain = used.isdisjoint(self.index) and all(isinstance(x, ir.Apply) for x in code.instrs)
+        if not (is_plain and len(read) == 1 and read[0] in among):
+            return None
+        return read[0], ir.Rewriter([(self._elements[read[0]], ir.const(1, read[0].dtype))]).inline(code)[0]
 
     def terms(self, results: Sequence[ir.Value]) -> list[Term]:
         """The results at every index. Each reads only what it needs, unless they share much work."""

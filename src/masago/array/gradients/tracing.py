@@ -7,6 +7,7 @@ follows, and then the sweep back through the copy. `tidy` later merges or prunes
 from __future__ import annotations
 
 from collections.abc import Callable
+from inspect import unwrap
 from operator import index
 from typing import Any
 
@@ -134,7 +135,7 @@ def differentiate(
     if not context.arrays:
         raise refuse("An element function cannot take a gradient.", "Take that of the whole result's sum.")
     if context.file is None and isinstance(function, Captured):
-        context.place = tracing.name_and_position(identity_of(function.example))[1] or context.place
+        context.place = tracing.name_and_position(identity_of(unwrap(function.example)))[1] or context.place
     argnums, has_aux = sequences.static(argnums, "`argnums`"), sequences.static(has_aux, "`has_aux`")
     places, inputs = _places(argnums, len(args)), dict[Any, ir.Value]()
 
