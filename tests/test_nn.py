@@ -134,6 +134,34 @@ def test_cross_entropy(device, compiled):
 
 
 @plain_and_jit
+def test_gradients_are_stable_and_check_the_labels(device, compiled):
+    labels, slope = np.array([2, 1, 1, 0]), compiled(mg.grad(nn.cross_entropy))
+    expected = (np.exp(log_probabilities(LOGITS)) - np.eye(3)[labels]) / 4
+    same(slope(mg.asarray(LOGITS), labels), expected.astype("f4"), atol=1e-7)
+    with pytest.raises(IndexError, match="label 3 is out of range"):
+        slope(mg.asarray(LOGITS), labels + 1).numpy()
+    x = mg.asarray([-1e4, 0, 1e4], mg.float32)
+    assert compiled(mg.grad(lambda x: nn.sigmoid(x).sum()))(x).tolist() == [0, 0.25, 0]
+    assert compiled(mg.grad(lambda x: nn.relu(x).sum()))(x).tolist() == [0, 0, 1]
+
+
+def test_the_gradient_of_a_convolutional_network_matches_finite_differences(device):
+    def loss(params):
+        y = nn.conv2d(params["x"], params["w"], params["b"], stride=(2, 1), padding=2, dilation=2, groups=2)
+        y = nn.avg_pool2d(nn.max_pool2d(nn.tanh(y), 2, stride=1, padding=1), (2, 3), padding=(0, 1))
+        return (nn.log_softmax(y, 1) * nn.softmax(y) * nn.sigmoid(y)).sum()
+
+    params = {"x": sample((2, 4, 6, 5)) / 8, "w": sample((6, 2, 3, 2), seed=1) / 8, "b": sample(6) / 8}
+    found = mg.jit(mg.grad(loss))(nn.tree_map(mg.asarray, params))
+    exact = nn.tree_map(lambda x: x.astype("f8"), params)
+    for name, x in exact.items():
+        step = sample(x.shape, "f8", seed=2) * 1e-7
+        with mg.device("cpu"):
+            rise = float(loss(exact | {name: x + step}) - loss(exact | {name: x - step})) / 2
+        assert (found[name].numpy() * step).sum() == pytest.approx(rise, rel=1e-4)
+
+
+@plain_and_jit
 def test_optimisers_follow_their_definitions(device, compiled):
     def slope(tree):
         return nn.tree_map(lambda x: 2 * x - 1, tree)
