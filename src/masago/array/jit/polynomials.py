@@ -12,9 +12,10 @@ from masago import ir
 from masago.array.jit.inputs import inputs
 from masago.frontend.arithmetic import apply, to_index
 from masago.frontend.context import current
-from masago.frontend.scalars import lower, pin
-from masago.frontend.spans import Span, last_of
+from masago.frontend.scalars import compute, lower, pin
+from masago.frontend.spans import Span, last_of, length
 from masago.frontend.values import Scalar
+from masago.ir.dtypes import INT32, INT64
 
 Term: TypeAlias = tuple[ir.Value, ...]
 Polynomial: TypeAlias = dict[Term, int]
@@ -55,6 +56,16 @@ def _of(value: ir.Value, depth: int = 0) -> Polynomial:
         case "min" if _is_fixed(a) != _is_fixed(b):  # as in `a[i : min(i + b, n)]`
             return b if _is_fixed(a) else a
     return {(value,): 1}
+
+
+def _is_exact(value: ir.Value, depth: int = 0) -> bool:
+    """Whether `_of` is right about it, wherever the polynomial's value fits in 64 bits."""
+    instr = None if isinstance(value, ir.Const) else ir.current().definition(value)
+    if instr is None:
+        return True
+    widens = instr.op == "cast" and instr.args[0].dtype is INT32
+    is_plain = depth <= _DEEPEST and value.dtype is INT64 and (widens or instr.op in ("add", "sub", "mul"))
+    return is_plain and all(_is_exact(arg, depth + 1) for arg in instr.args)
 
 
 def _is_fixed(polynomial: Polynomial) -> bool:
@@ -99,3 +110,17 @@ def at_the_ends(number: Any) -> tuple[Span, Any, Any] | None:
         return reduce(partial(apply, operator.add), terms)
 
     return loop and (loop, at(loop.start), at(last_of(loop)))
+
+
+def stays_within(number: Any, greatest: int) -> bool:
+    """Whether the host can tell that it is from 0 to `greatest` in every trip of the loop that moves it."""
+    numbers, value = inputs().numbers, lower(number)
+    is_linear = all(sum(x not in numbers for x in term) <= 1 for term in _of(value))
+    if not (found := is_linear and _is_exact(value) and at_the_ends(number)):
+        return False
+    loop, first, last = found
+    return bool(pin(compute(_are_within, (length(loop), first, last, greatest)), "An index"))
+
+
+def _are_within(trips: int, first: int, last: int, greatest: int) -> bool:
+    return not trips or (0 <= first <= greatest and 0 <= last <= greatest)

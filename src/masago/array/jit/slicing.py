@@ -269,18 +269,20 @@ def _index(index: Any, axis: int, extent: int, is_row: bool) -> tuple[int, Any]:
         and pin(compute(_is_edge, (index, extent)), "")
     ):
         return pin(index, "An index"), None
-    # Without this check, a loop whose kernels have checks of their own can still run its scalars ahead.
-    span = current().counters.get(index.value) if isinstance(index, Scalar) else None
-    if span and pin(compute(_stays_within, (span.start, span.stop, span.step, extent)), ""):
-        return 0, index
     message = _OUT_OF_BOUNDS % axis
     if extent == 0:
         fail(error(IndexError, message, index, extent))
+    if isinstance(index, Scalar) and polynomials.stays_within(index, extent - 1):
+        return 0, _clamped(index, extent - 1)
     return 0, tables.in_range(index, extent, message)
 
 
-def _stays_within(start: int, stop: int, step: int, extent: int) -> bool:
-    return all(0 <= index < extent for index in (start, *range(start, stop, step)[-1:]))
+def _clamped(index: Scalar, greatest: int) -> Scalar:
+    """An index that needs no check, which would keep a loop's control from running ahead of its kernels.
+
+    That control may still look at trips that will not be made.
+    """
+    return as_int(ir.emit("max", ir.emit("min", lower(index, INT64), greatest), 0))
 
 
 def _is_edge(index: int, extent: int) -> bool:
@@ -334,6 +336,9 @@ def _moving_slice(part: Slice, step: int, extent: int) -> tuple[Scalar, int] | N
             if loop in current().uneven:
                 return None
             raise UnevenEnd(loop)
+    is_forward = step > 0 and 0 < distance <= extent
+    if is_forward and all(polynomials.stays_within(end, extent) for end in (part.start, part.stop)):
+        return _clamped(part.start, extent - distance), length
     first, covered = _ends(part, step, ir.const(extent, INT64))
     ok = covered <= length * abs(step)
     ok = ok & (covered > (length - 1) * abs(step)) if length else ok
