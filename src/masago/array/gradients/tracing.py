@@ -159,7 +159,10 @@ def differentiate(
     traced = ir.Block([x for x in block.instrs[start:] if aliases.isdisjoint(x.results)], (output,))
     sweep = RoutineSweep(set(filter(is_real, aliases)))
     value = sweep.differentiate(traced)
-    found = [_mapped(trees[k], lambda leaf: _like(leaf, sweep.total(inputs[leaf]))) for k in places]
+    # By their order, since a loop in the function gives the leaves of a dict or a list new identities.
+    totals = (_like(leaf, sweep.total(contents)) for leaf, contents in inputs.items())
+    gradients = {place: _mapped(tree, lambda _: next(totals)) for place, tree in trees.items()}
+    found = [_mapped(gradients[k], lambda leaf: _like(leaf, _contents(leaf))) for k in places]
     gradient = tuple(found) if isinstance(argnums, tuple | list) else found[0]
     if with_value:
         return (_like(result, value), aux) if has_aux else _like(result, value), gradient

@@ -277,7 +277,7 @@ def _index(index: Any, axis: int, extent: int, is_row: bool) -> tuple[int, Any]:
     return 0, tables.in_range(index, extent, message)
 
 
-def _clamped(index: Scalar, greatest: int) -> Scalar:
+def _clamped(index: Scalar, greatest: int) -> Any:
     """An index that needs no check, which would keep a loop's control from running ahead of its kernels.
 
     That control may still look at trips that will not be made.
