@@ -34,7 +34,7 @@ def differences(function, args, step=1e-6):
 def check(device, function, *args):
     """The CPU differentiates in float64, and the other devices in float32."""
     bits, tolerance = (64, 1e-6) if device == "cpu" else (32, 2e-4)
-    with mg.precision(bits):
+    with mg.device(device), mg.precision(bits):
         found = mg.grad(function, tuple(range(len(args))))(*args)
     for gradient, expected, arg in zip(found, differences(function, args), args, strict=True):
         assert type(gradient) is float if type(arg) is float else gradient.dtype == f"float{bits}"

@@ -71,6 +71,7 @@ def test_stop_gradient(device):
     assert mg.grad(lambda a: (a * mg.stop_gradient([a])[0]).sum())(x).tolist() == [2, 3]
     assert mg.grad(lambda a: a.sum() * mg.stop_gradient(a.sum()))(x).tolist() == [5, 5]
     assert mg.grad(lambda a: a.map(lambda v: v * mg.stop_gradient(v)).sum())(x).tolist() == [2, 3]
+    assert mg.grad(lambda a: (a * mg.stop_gradient(mg.zip(a, a)).unzip()[1]).sum())(x).tolist() == [2, 3]
     assert x.map(mg.stop_gradient).tolist() == [2, 3]
     for function in (mg.stop_gradient, mg.jit(mg.stop_gradient)):
         for a in (x, mg.asarray([2, 3])):
@@ -106,6 +107,26 @@ def test_debug_and_float16(device):
         found = mg.jit(lambda a: mg.grad(lambda b: (b.map(math.exp) @ b).max())(a) * 1)(np.float16([0, 1]))
     assert found.dtype == mg.float16
     np.testing.assert_allclose(found.numpy(), [1, 2 * math.e], rtol=2e-3)
+
+
+def test_a_function_without_source():
+    assert mg.grad(eval("lambda a: a @ a"))(floats(1, 2)).tolist() == [2, 4]
+
+
+def test_updates_in_place_survive_a_failure_in_the_function():
+    def loss(a):
+        assert a[0] > 0.3
+        return (a * a).sum()
+
+    @mg.jit
+    def descend(a):
+        for _ in range(20):
+            a -= 0.25 * mg.grad(loss)(a)
+
+    x = floats(1, 2)
+    with pytest.raises(AssertionError):
+        descend(x)
+    assert x.tolist() == [0.25, 0.5]
 
 
 def test_slices_of_varying_length(device):

@@ -8,6 +8,7 @@ from gradients.differences import check, random, weighted
 
 import masago as mg
 from masago import ir
+from masago.array import elementwise
 from masago.autodiff.derivatives import CHOICES, DERIVATIVES, chain
 
 
@@ -17,17 +18,13 @@ def test_every_operation_on_floats_has_a_derivative():
 
 
 def emitted(op, *columns):
-    """The operation itself at each row, as a map that `jit` takes in."""
-    from masago.array import elementwise
-
+    """The IR's own operation, which not every NumPy function is."""
     recipe = elementwise.Recipe(op, lambda types: types, lambda *values: [ir.emit(op, *values)])
     return elementwise.apply(recipe, *columns)[0]
 
 
 @pytest.mark.parametrize("op", sorted(DERIVATIVES))
 def test_the_table(op):
-    from masago.array import elementwise
-
     positive = op in ("sqrt", "rsqrt", "log", "log2", "log10", "pow", "acosh")
     within = op in ("asin", "acos", "atanh", "log1p")
     first = np.array([1.3, 2.6, 7.2] if positive else [-0.7, 0.1, 0.6] if within else [-2.6, 0.3, 1.4])
@@ -173,22 +170,26 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_arrays(device, name):
-    function = CASES[name]
-    check(device, lambda a, b: weighted(function(a, b)), *random((3, 4), (3, 4)))
+def test_arrays(name):
+    check("cpu", lambda a, b: weighted(CASES[name](a, b)), *random((3, 4), (3, 4)))
+
+
+@pytest.mark.parametrize("name", ["unselected sides", "branches", "extremes", "products", "scatters"])
+def test_arrays_on_each_device(device, name):
+    check(device, lambda a, b: weighted(CASES[name](a, b)), *random((3, 4), (3, 4)))
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "wrap", "reflect", "symmetric", "keep", "fill"])
-def test_stencils(device, mode):
+def test_stencils(mode):
     def loss(a, b, k):
         def step(v, w):
             return v[0, 0] + k * v[-1, 2] * w[1, 0] + (math.log(v[0, -1]) if v[0, -1] > 0 else w[0, 0])
 
         return weighted(mg.stencil(step, a, b, mode=mode, cval=k))
 
-    check(device, loss, *random((4, 5), (4, 5)), 0.7)
+    check("cpu", loss, *random((4, 5), (4, 5)), 0.7)
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "wrap", "reflect", "symmetric"])
-def test_pads_wider_than_the_array(device, mode):
-    check(device, lambda a: weighted(mg.pad(a, ((4, 1), (0, 5)), mode) ** 2), *random((3, 2)))
+def test_pads_wider_than_the_array(mode):
+    check("cpu", lambda a: weighted(mg.pad(a, ((4, 1), (0, 5)), mode) ** 2), *random((3, 2)))

@@ -52,8 +52,8 @@ def nested(u, w):
     [(waves, 5), (recorded, 3), (until_small, 3), (nested, 3)],
     ids=lambda x: getattr(x, "__name__", ""),
 )
-def test_loops(device, function, length):
-    check(device, function, *random((length,), (12, 3)))
+def test_loops(function, length):
+    check("cpu", function, *random((length,), (12, 3)))
 
 
 @pytest.mark.parametrize("steps", [0, 1, 33, 600])

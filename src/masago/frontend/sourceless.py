@@ -150,10 +150,10 @@ class _Proxy:
 
 
 def _define_operators() -> None:
-    for function in arithmetic.UFUNCS:
+    for function in (*arithmetic.UFUNCS, operator.matmul):
         name = function.__name__.rstrip("_")
         setattr(_Proxy, f"__{name}__", _delegate(partial(operators.apply, function)))
-        if hasattr(int, f"__r{name}__"):
+        if hasattr(int, f"__r{name}__") or function is operator.matmul:
             setattr(_Proxy, f"__r{name}__", _delegate(partial(_reflected, function)))
         if hasattr(operator, f"i{name}"):
             setattr(_Proxy, f"__i{name}__", _delegate(partial(operators.apply_in_place, function)))

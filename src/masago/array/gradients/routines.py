@@ -16,7 +16,7 @@ from masago.autodiff.elements import Unsupported
 from masago.autodiff.sweep import Sweep, step_of
 from masago.errors import Position
 from masago.frontend.context import current, refuse
-from masago.graph import Excerpt, Map, Product, Reduce, Scan, Scatter, Sort, Update, View
+from masago.graph import Excerpt, Map, Operation, Product, Reduce, Scan, Scatter, Sort, Update, View
 from masago.graph.routines import Compute, Item, free_values, is_array, kind_of
 from masago.ir.dtypes import INT32, INT64, DType
 from masago.runtime import devices
@@ -149,7 +149,7 @@ class RoutineSweep(Sweep):
             context, code = current(), instr.origin[0]
             outer, context.place = context.place, Position(code.co_filename, code.co_firstlineno)
             try:
-                self._pull_compute(instr)
+                _RULES.get(type(instr.operations[0]), _refuse)(self, instr, instr.operations[0])
             except Unsupported as error:
                 raise refuse(f"This cannot be differentiated: {error.args[0]}.", error.args[1]) from None
             finally:
@@ -161,41 +161,6 @@ class RoutineSweep(Sweep):
             self.pull_branch(ir.If((condition,), instr.results, *(ir.Block([], (x,)) for x in sides)))
         else:
             super().pull(instr)
-
-    def _pull_compute(self, instr: Compute) -> None:
-        match operation := instr.operations[0]:
-            case Excerpt():
-                cotangent = self.cotangents[instr.results[0]].reshape(operation.shape)
-                self.add_read(Term(instr.args[0], operation.accesses[0].view), cotangent, instr.args[1])
-            case Map():
-                maps.pull_map(self, instr, operation)
-            case Product():
-                folds.pull_product(self, instr, operation)
-            case Reduce():
-                folds.pull_reduce(self, instr, operation)
-            case Scan():
-                folds.pull_scan(self, instr, operation)
-            case Sort():
-                indexed.pull_sort(self, instr, operation)
-            case Scatter():
-                indexed.pull_scatter(self, instr, operation)
-            case Update() if type(operation) is Update:
-                self._pull_update(instr, operation)
-            case _:
-                raise Unsupported(
-                    f"there is no rule for a {type(operation).__name__.lower()}",
-                    "If no gradient is wanted through it, wrap its operands in `mg.stop_gradient`.",
-                )
-
-    def _pull_update(self, instr: Compute, update: Update) -> None:
-        total, region = self.total(instr.results[0]), update.region
-        old, new, offset = (*instr.args, None)[:3]
-        assert old is not None and new is not None
-        self.add(new, views.part_of(total, region, offset))
-        self.add(
-            old,
-            views.with_part(whole(total, update.shape), region, offset, zeros(region.shape, update.dtype)),
-        )
 
     def pull_instead(self, instr: Compute, emit: Callable[[], Sequence[ir.Value]]) -> None:
         """Sweeps back through other code, which gives the same results."""
@@ -222,3 +187,39 @@ class RoutineSweep(Sweep):
             self.set_total(value, total)
         for k, total in zip(carried, totals, strict=False):
             self.add(loop.args[k], self._as_cotangent(total))
+
+
+def _pull_excerpt(sweep: RoutineSweep, instr: Compute, excerpt: Excerpt) -> None:
+    cotangent = sweep.cotangents[instr.results[0]].reshape(excerpt.shape)
+    sweep.add_read(Term(instr.args[0], excerpt.accesses[0].view), cotangent, instr.args[1])
+
+
+def _pull_update(sweep: RoutineSweep, instr: Compute, update: Update) -> None:
+    total, region = sweep.total(instr.results[0]), update.region
+    old, new, offset = (*instr.args, None)[:3]
+    assert old is not None and new is not None
+    sweep.add(new, views.part_of(total, region, offset))
+    sweep.add(
+        old,
+        views.with_part(whole(total, update.shape), region, offset, zeros(region.shape, update.dtype)),
+    )
+
+
+def _refuse(sweep: RoutineSweep, instr: Compute, operation: Operation) -> None:
+    raise Unsupported(
+        f"there is no rule for a {type(operation).__name__.lower()}",
+        "If no gradient is wanted through it, wrap its operands in `mg.stop_gradient`.",
+    )
+
+
+# By exact type, because a subclass computes something else than its base does.
+_RULES: dict[type[Operation], Callable[[RoutineSweep, Compute, Any], None]] = {
+    Map: maps.pull_map,
+    Excerpt: _pull_excerpt,
+    Update: _pull_update,
+    Product: folds.pull_product,
+    Reduce: folds.pull_reduce,
+    Scan: folds.pull_scan,
+    Sort: indexed.pull_sort,
+    Scatter: indexed.pull_scatter,
+}

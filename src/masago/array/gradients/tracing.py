@@ -14,7 +14,7 @@ from typing import Any
 from masago import ir
 from masago.array.gradients.routines import RoutineSweep
 from masago.array.jit import staging
-from masago.array.jit.inputs import item_of, needs_fixed_shape
+from masago.array.jit.inputs import Fields, item_of, needs_fixed_shape
 from masago.array.jit.ragged import Ragged
 from masago.array.types import new_type
 from masago.autodiff.sweep import is_real
@@ -26,6 +26,7 @@ from masago.frontend.scalars import kind_of, lower, present
 from masago.frontend.values import (
     Captured,
     Cell,
+    Composite,
     LocalDict,
     Reference,
     Scalar,
@@ -85,12 +86,14 @@ def _alias(leaf: Any, stops: bool) -> ir.Value:
 
 def stop_gradient(x: Any) -> Any:
     def stopped(leaf: Any) -> Any:
-        if current().arrays:
+        if isinstance(leaf, Fields):
+            return Fields(leaf.kind, tuple(map(stopped, leaf.fields)))
+        if current().arrays and not isinstance(leaf, Composite):
             return _like(leaf, _alias(leaf, True)) if _is_float(leaf) or isinstance(leaf, Reference) else leaf
         if not is_number(leaf):
             raise refuse(
-                f"In an element function `stop_gradient` takes numbers, but this is {describe(leaf)}.",
-                "Apply it to the elements that are read, or to the whole array outside the function.",
+                f"`stop_gradient` cannot take {describe(leaf)} here.",
+                "Give it numbers, or outside element functions arrays, in lists, tuples and dicts.",
             )
         if not (isinstance(leaf, Scalar) and _is_float(leaf)):
             return leaf
