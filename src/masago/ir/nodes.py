@@ -257,7 +257,8 @@ class Kernel:
     scalars: tuple[Value, ...]
     workgroup: int
     body: Block
-    is_brief: bool = False  # its time is that of waiting for its loads, so they are worth many registers
+    # If not 0, no more workgroups need share a core. It is brief, and all its loads are worth a register.
+    resident: int = 0
 
     @cached_property
     def shared(self) -> tuple[Memory, ...]:

@@ -22,7 +22,7 @@ def show(code: Function | Kernel) -> str:
     printer = _Printer()
     if isinstance(code, Kernel):
         buffers = ", ".join(map(printer.memory, code.buffers))
-        kind = "brief kernel" if code.is_brief else "kernel"
+        kind = f"kernel x{code.resident}" if code.resident else "kernel"
         printer.lines.append(f"{kind}[{code.workgroup}]({buffers}; {printer.declare(code.scalars)})")
     else:
         printer.lines.append(f"function({printer.declare(code.params)})")

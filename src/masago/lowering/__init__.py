@@ -19,6 +19,7 @@ from masago.lowering.scatters import lower_scatter
 from masago.lowering.scratch import lower_in_scratch
 from masago.lowering.sorting import lower_sort
 from masago.schedule import Body
+from masago.schedule.bundles import target_for
 from masago.schedule.merging import block
 from masago.schedule.products import Matrices
 
@@ -35,7 +36,7 @@ class Kernels(NamedTuple):
 @lru_cache(maxsize=1024)
 def lower(body: Body, target: Target) -> Kernels:
     if body.beside:
-        members = [(member.places, lower(member.body, target).passes[0]) for member in body.beside]
+        members = [(x.places, lower(x.body, target_for(x.body, target)).passes[0]) for x in body.beside]
         return Kernels([lower_bundle(members, target)], [])
     if body.in_place and isinstance(body.graph[body.outputs[0]].operation, Scatter):
         return Kernels(*lower_scatter(body, target))

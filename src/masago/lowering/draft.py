@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,7 +66,7 @@ class Draft:
         self.memories: dict[Slot, ir.Memory] = {}
         self.failures: dict[ir.Site, Failure] = {}
         self.vector = 1  # how many neighbouring indices the code being made computes together
-        self.is_brief = False  # as for `ir.Kernel`
+        self.is_brief = False  # whether its time is that of waiting for its loads
         self._scalars: dict[NodeNumber | Size, ir.Value] = {}
 
     def scalar(self, source: NodeNumber | Size, dtype: DType) -> ir.Value:
@@ -134,8 +135,9 @@ class Draft:
         sources = {value: source for source, value in self._scalars.items()}
         used = [x for instr in instrs for x in (*instr.args, *(y for b in instr.blocks for y in b.yields))]
         scalars = dict.fromkeys(value for value in used if value in sources)
+        resident = self.is_brief * (1 + (math.prod(groups) > self.target.cores))
         return Lowered(
-            ir.Kernel(tuple(buffers), tuple(scalars), workgroup, kernel.body, self.is_brief),
+            ir.Kernel(tuple(buffers), tuple(scalars), workgroup, kernel.body, resident),
             grid,
             tuple(slots[memory] for memory in buffers),
             tuple(sources[value] for value in scalars),

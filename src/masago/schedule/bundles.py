@@ -3,19 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from masago.device import Target
 from masago.schedule import products
 from masago.schedule.combining import Combiner
 from masago.schedule.costs import plain_seconds
 from masago.schedule.reads import may_fail
 from masago.schedule.rows import can_take_turns, turn_seconds
-from masago.schedule.stages import Stage
+from masago.schedule.stages import Body, Stage
 from masago.schedule.tiling import gpu_threads
 
 _BRIEF = 12  # launches' time
-_CROWDING = 1e-3  # of a launch's time, for a further workgroup
+_GUESTS = 16  # the parts into which the cores are divided
 _MOST_MEMBERS = 8
 _LOOK_AHEAD = 24  # kernels
+
+
+class _Member(NamedTuple):
+    """A stage as one kernel with the usual workgroup."""
+
+    stage: Stage
+    seconds: float
+    shared_bytes: int = 0
+
+
+def target_for(body: Body, target: Target) -> Target:
+    """A guest is tiled for a few cores, so that it leaves the others to the longest kernel."""
+    if not body.is_guest:
+        return target
+    cores = max(target.cores // _GUESTS, 1)
+    return target._replace(
+        cores=cores, additions_per_second=target.additions_per_second * cores / target.cores
+    )
 
 
 class Bundler(Combiner):
@@ -24,46 +44,45 @@ class Bundler(Combiner):
         if not any(stage.body.product for stage in stages):
             return None
         pending = {place for stage in stages for place in stage.outputs}
+        ready = [(x, own) for x in stages if pending.isdisjoint(x.inputs) and (own := self._as_member(x))]
+        if len(ready) < 2 or ready[0][0] is not stages[0]:
+            return None
+        longest = max(member.seconds for _, member in ready)
         taken: list[Stage] = []
         members: list[Stage] = []
         room = self.target.max_shared_bytes - 8 * gpu_threads(self.target)
-        for stage in stages:
-            if found := pending.isdisjoint(stage.inputs) and self._as_member(stage):
-                member, nbytes = found
-                whole = self.combined([*members, member], "beside")
-                if nbytes <= room and self.fits(whole) and self.shares_risks(whole):
-                    taken.append(stage)
-                    members.append(member)
-                    room -= nbytes
-            if not taken or len(taken) == _MOST_MEMBERS:
-                break
-        if len(taken) < 2 or not any(stage.body.product for stage in taken):
+        for stage, member in ready[:_MOST_MEMBERS]:
+            guest = self._as_member(stage._replace(body=stage.body._replace(is_guest=True)))
+            member = guest if guest and guest.seconds < longest else member
+            whole = self.combined([*members, member.stage], "beside")
+            if member.shared_bytes <= room and self.fits(whole) and self.shares_risks(whole):
+                taken.append(stage)
+                members.append(member.stage)
+                room -= member.shared_bytes
+        if len(taken) < 2 or taken[0] is not stages[0] or not any(stage.body.product for stage in taken):
             return None
         return taken, self.combined(members, "beside")
 
-    def _as_member(self, stage: Stage) -> tuple[Stage, int] | None:
-        """The stage as one kernel with the usual workgroup, and the shared memory that it needs."""
-        body, target = stage.body, self.target
-        brief = _BRIEF * target.launch_seconds
+    def _as_member(self, stage: Stage) -> _Member | None:
+        body, target = stage.body, target_for(stage.body, self.target)
         if (
             not can_take_turns(body)
             or self.feeds_scalar_code(stage)
             or any(may_fail(entry.operation) for entry in body.graph)
-            or plain_seconds(body, target) > brief
         ):
             return None
-        if not body.reductions:
-            return stage, 0
+        member = _Member(stage, plain_seconds(body, target))
         if body.product and not (matrices := products.Matrices.computed_in(body)).is_plain_sum:
             tiles = products.tiles_for(matrices, target)
-            return (stage, products.shared_bytes(matrices, tiles)) if tiles.splits == 1 else None
-        # A reduction on its own may take several passes, so it becomes the only turn of its blocks.
-        size = body.graph[body.reductions[0]].operation.size
-        counts = (size >> k for k in range((size & -size).bit_length()))
-        # Each workgroup keeps one of the product's waiting.
-        blocks = min(
-            counts, key=lambda n: turn_seconds(body, n, target) + n * _CROWDING * target.launch_seconds
-        )
-        seconds = turn_seconds(body, blocks, target)
-        alone = self.combined([stage], "turns")
-        return (alone._replace(body=alone.body._replace(blocks=blocks)), 0) if seconds < brief / 4 else None
+            if tiles.splits > 1:
+                return None
+            member = member._replace(shared_bytes=products.shared_bytes(matrices, tiles))
+        elif body.reductions:
+            # On its own it may take several passes, so it becomes the only turn of its blocks.
+            size = body.graph[body.reductions[0]].operation.size
+            counts = (size >> k for k in range((size & -size).bit_length()))
+            seconds, blocks = min((turn_seconds(body, count, target), count) for count in counts)
+            alone = self.combined([stage], "turns")
+            alone = alone._replace(body=alone.body._replace(blocks=blocks))
+            member = _Member(alone, 2 * target.launch_seconds + seconds)
+        return member if member.seconds <= _BRIEF * target.launch_seconds else None

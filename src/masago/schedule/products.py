@@ -39,7 +39,7 @@ _LOAD, _SHARED_LOAD = 90, 160  # a subgroup's instruction
 _LINE = 110  # each cache line that it touches
 _DISTANT_WORD = 1.3  # from the second cache
 _ROUND, _CHUNK = 110_000, 17_500  # the wait for a round of loads, and the part of it that a chunk cannot hide
-_EXCHANGE, _STORE = 100, 11_000  # for each sum of a thread's block, with slices and without
+_EXCHANGE, _STORE = 2000, 11_000  # for each sum of a thread's block, with slices and without
 _LINE_WORDS, _SECTOR_WORDS = 32, 8
 
 

@@ -21,6 +21,7 @@ class Body(NamedTuple):
     turns: tuple[Stage, ...] = ()  # or those of which each of `blocks` workgroups does its share in turn
     blocks: int = 0
     beside: tuple[Stage, ...] = ()  # or those that share its launch, and nothing else
+    is_guest: bool = False  # whether it shares the launch of a longer kernel
     gemm: Gemm | None = None  # if it is only a product, which the device's BLAS computes
 
     @property

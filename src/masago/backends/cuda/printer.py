@@ -27,8 +27,8 @@ def print_kernel(kernel: ir.Kernel) -> str:
     printer = _Printer()
     params = [printer.buffer(memory, memory in kernel.written) for memory in kernel.buffers]
     params += map(printer.declare, kernel.scalars)
-    # Told that two workgroups on a core will do, the compiler starts all loads before it uses the first.
-    bounds = f"{kernel.workgroup}, 2" if kernel.is_brief else kernel.workgroup
+    # Told that few workgroups share a core, the compiler starts all loads before it uses the first.
+    bounds = f"{kernel.workgroup}, {kernel.resident}" if kernel.resident else kernel.workgroup
     heading = f'extern "C" __global__ void __launch_bounds__({bounds})'
     with printer.braces(f"{heading}\n{ENTRY}({', '.join(params)})"):
         printer.lines.append(_AWAIT_EARLIER)
