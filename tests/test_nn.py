@@ -210,6 +210,8 @@ def test_optimisers_refuse_what_does_not_match(compiled):
             compiled(nn.sgd)([w], grads, rate=0.1)
     with pytest.raises(ValueError, match="needs a state"):
         compiled(nn.sgd)([w], [w], rate=0.1, momentum=0.9)
+    with pytest.raises(ValueError, match="betas"):
+        compiled(nn.adam)([w], [w], nn.adam_state([w]), beta2=1.0)
 
 
 def test_initialisers(device):

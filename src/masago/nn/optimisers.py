@@ -72,7 +72,8 @@ def adam(
     eps: float = 1e-8,
 ) -> tuple[Any, AdamState]:
     """A step of Kingma and Ba's Adam, with its correction of the averages' bias."""
-    if not (0 <= beta1 < 1 and 0 <= beta2 < 1):
+    # Without `and`, which is a branch, `jit` tests this once on the host and not between a step's kernels.
+    if not (beta1 >= 0) & (beta1 < 1) & (beta2 >= 0) & (beta2 < 1):
         raise ValueError(f"adam: the betas must be at least 0 and less than 1, not {beta1} and {beta2}")
     if state is None:
         raise ValueError("adam needs a state; start with nn.adam_state(params)")
