@@ -27,7 +27,7 @@ def waves(u, forces):
 def recorded(u, w):
     history = mg.zeros((len(w), len(u)), u.dtype)
     for i in range(len(w)):
-        u = mg.tanh(u * w[i] + w[i, 0])
+        u = mg.tanh(u * w[i] + w[i, 0] + mg.sliding_window_view(w[i], 2).prod())
         history[i] = u
     return weighted(history)
 

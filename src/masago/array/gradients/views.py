@@ -89,16 +89,16 @@ def added(total: Term | None, view: View, offset: ir.Value | None, cotangent: Te
     backwards = [axis for axis, stride in enumerate(view.strides) if stride < 0]
     view, cotangent = flipped(view, backwards), cotangent.seen(flipped(seen, backwards))
     if (axis := _overlapping_axis(view)) is not None:
-        if view.shape[axis] > _MOST_SLICES:
+        if view.shape[axis] > _MOST_SLICES or offset is not None:
             base = (total or zeros((), cotangent.dtype)).reshape((view.base_size,))
             return scattered(base, [_places(view, offset)], cotangent)
-        for place in range(view.shape[axis]):
-            total = added(
-                total, _at(view, axis, place), offset, cotangent.seen(_at(cotangent.view, axis, place))
-            )
-        assert total is not None
-        return total
-    if not view.is_whole:
+        # Each slice goes into zeros of its own, so that their sum is one kernel.
+        first, *rest = (
+            added(None, _at(view, axis, place), None, cotangent.seen(_at(cotangent.view, axis, place)))
+            for place in range(view.shape[axis])
+        )
+        cotangent = sum(rest, first)
+    elif not view.is_whole:
         if total is not None and (offset is not None or view.is_small_part):
             base = whole(total.stored(), total.shape)
             return with_part(base, view, offset, part_of(base.value, view, offset) + cotangent)
