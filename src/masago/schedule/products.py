@@ -84,6 +84,12 @@ class Matrices(NamedTuple):
         )
         return batch, rows, columns, depth
 
+    @property
+    def work(self) -> int:
+        """In additions. Where there are few rows, it is mostly that of fetching the operands."""
+        batch, rows, columns, depth = self.extents
+        return batch * depth * (rows * columns + _PACKING * (rows + columns))
+
     def strides(self, side: int, axes: Shape) -> Shape:
         return tuple(self.product.accesses[self.operands[side]].view.strides[axis] for axis in axes)
 
@@ -153,7 +159,7 @@ def _with_splits(tiles: Tiles, matrices: Matrices, wanted: int) -> Tiles:
 
 def _cpu_tiles(matrices: Matrices, target: Target) -> Tiles:
     """A block's columns are the lanes of a workgroup. With few rows, more registers hide the latency."""
-    batch, rows, columns, depth = matrices.extents
+    _, rows, columns, depth = matrices.extents
     register = 4 * target.subgroup // matrices.product.dtype.itemsize
     height = ceil_div(rows, ceil_div(rows, _CPU_ROWS))
     registers = 8 if height == 1 else 4 if height == 2 else 2
@@ -162,18 +168,27 @@ def _cpu_tiles(matrices: Matrices, target: Target) -> Tiles:
         even_share(n, most, unit)
         for n, most, unit in zip((rows, columns), CPU_TILE, (height, width), strict=False)
     ]
-    cores = max(min(target.cores, batch * rows * columns * depth // _CPU_SHARE), 1)
+    cores = max(min(target.cores, matrices.work // _CPU_SHARE), 1)
 
     def made() -> Tiles:
         return Tiles((height, width), (tile[LEFT], tile[RIGHT]), chunk=even_share(depth, CPU_TILE[2], VECTOR))
 
+    # A large matrix on the right is shared out by its rows, as a map that makes it is. Then it stays in the
+    # same cores' caches.
+    if (
+        math.prod(made().counts(matrices)) == 1
+        and not matrices.runs_deep(RIGHT)
+        and 4 * cores * rows <= depth
+    ):
+        return _with_splits(made(), matrices, cores)
     # The tile is cut until the cores have equal shares.
-    while (count := math.prod(made().counts(matrices))) % cores and count < 4 * cores:
+    while (count := math.prod(made().counts(matrices))) % cores and count < 16 * cores:
         sides = [side for side, unit in enumerate((height, width)) if tile[side] > unit]
         if not sides:
             return _with_splits(made(), matrices, cores // count)
         # A cut of one side repeats the work on the other.
-        side = max(sides, key=lambda k: tile[k] * (_PACKING + matrices.costs[k]))
+        counts = made().counts(matrices)[1::-1]
+        side = max(sides, key=lambda k: tile[k] * counts[k] * (_PACKING + matrices.costs[k]) / counts[1 - k])
         unit = (height, width)[side]
         tile[side] = even_share((rows, columns)[side], tile[side] - unit, unit)
     return _with_splits(made(), matrices, 1)

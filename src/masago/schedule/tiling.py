@@ -199,7 +199,10 @@ def tile_map(shape: Shape, traits: Traits, target: Target) -> Tiling:
         lanes = _cpu_lanes(traits, target)
         if traits.transposed:
             return Tiling(extents, lanes, row_trips=64)
-        return Tiling(extents, lanes, column_trips=max(_CPU_GROUP_COST // (lanes * traits.cost), 1))
+        trips = max(_CPU_GROUP_COST // (lanes * traits.cost), 1)
+        # Short rows go several to a workgroup, each of which costs a call.
+        rows = power_below(min(trips // ceil_div(x, lanes) // 4, extents[1] // (4 * target.cores)))
+        return Tiling(extents, lanes, column_trips=trips, row_trips=rows)
     vector = _gpu_vector(traits, math.prod(shape), target)
     if (traits.loops or traits.transposed) and leading:
         # A square patch: its loops tend to end together, and its reads share cache lines both ways.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -58,7 +57,7 @@ class Tile(ABC):
             self.batch, self.split = self.indexer.divmod(z, self.tiles.splits)
             self.compute((group[1], group[0]))
 
-        return self.draft.finish(self.workgroup, counts, math.prod(self.matrices.extents), fill)
+        return self.draft.finish(self.workgroup, counts, self.matrices.work, fill)
 
     def _along(self, index: Affine, axes: Shape, strides: Shape) -> Affine:
         coordinates = self.indexer.coordinates(index, self.matrices.shape(axes))
