@@ -83,7 +83,8 @@ def _intersect(a: Range, b: Range) -> Range:
 class Indexer:
     """The atoms of one kernel, and what is known about them."""
 
-    def __init__(self, number: Callable[[int], ir.Value]) -> None:
+    def __init__(self, number: Callable[[int], ir.Value], shares_rows: bool = True) -> None:
+        self.shares_rows = shares_rows  # see `emit`
         self.number = number  # gives a size as an int64: a literal if it is small, else an argument
         self._atoms: list[_Variable | _Quotient] = []
         self._quotients: dict[_Quotient, int] = {}
@@ -156,13 +157,29 @@ class Indexer:
             found.append(coordinate)
         return [flat, *found[::-1]] if shape else []
 
+    def opaque(self, index: Affine) -> Affine:
+        """The index as one atom. A remainder's terms would mix with others', and no later division cancel."""
+        if len(index.terms) < 2:
+            return index
+        terms, factor = index.primitive()
+        whole = Affine(terms)
+
+        def make() -> Affine:
+            return self.variable(self.bounded(whole), *self.bounds(whole), self._is_positional(whole))
+
+        return ir.current().remember(("opaque", terms), make) * factor + index.constant
+
     def emit(self, index: Affine) -> ir.Value:
         """The index as an int64. A shift by whole rows is added to the row, so stencils share code."""
         total: ir.Value = ir.const(0, INT64)
         constant = index.constant
         for atom, factor in sorted(index.terms, key=lambda term: -abs(term[1])):
             value = self._emit_atom(atom)
-            if abs(factor) > 16 and 0 < abs(shift := round(constant / factor)) <= _FARTHEST_ROW:
+            if (
+                self.shares_rows
+                and abs(factor) > 16
+                and 0 < abs(shift := round(constant / factor)) <= _FARTHEST_ROW
+            ):
                 value, constant = value + self.number(shift), constant - shift * factor
             total = total + value * self.number(factor)
         return total + self.number(constant)

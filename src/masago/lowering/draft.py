@@ -60,9 +60,10 @@ class Lowered:
 
 
 class Draft:
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.indexer = Indexer(self.size)
+    def __init__(self, target: Target, fixes_sizes: bool = False) -> None:
+        """With `fixes_sizes` all are literals: indices cost less, and each new size is compiled."""
+        self.target, self.fixes_sizes = target, fixes_sizes
+        self.indexer = Indexer(self.size, shares_rows=not fixes_sizes)
         self.memories: dict[Slot, ir.Memory] = {}
         self.failures: dict[ir.Site, Failure] = {}
         self.vector = 1  # how many neighbouring indices the code being made computes together
@@ -74,12 +75,14 @@ class Draft:
 
     def size(self, n: int) -> ir.Value:
         """An int64 whose value may prove things about the code."""
-        if abs(n) <= _LITERAL:
+        if abs(n) <= _LITERAL or self.fixes_sizes:
             return ir.const(n, INT64)
         return ir.assume(ir.cast(self.scalar(Size(n), INT32 if abs(n) <= NARROW else INT64), INT64), n, n)
 
     def limit(self, n: int, name: str) -> ir.Value:
         """A bound of the grid, as an int64 of which the code knows only the width."""
+        if self.fixes_sizes:
+            return ir.const(n, INT64)
         if n > NARROW // 2:
             return ir.assume(self.scalar(Size(n, name), INT64), 0, n)
         return ir.assume(ir.cast(self.scalar(Size(n, name), INT32), INT64), 0, NARROW // 2)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import product as combinations
+from itertools import pairwise, product as combinations
 from typing import NamedTuple
 
 from masago.device import Target
@@ -69,9 +69,16 @@ class Matrices(NamedTuple):
         """With the costs of the kernel's prologues, and of finding the place of a depth with several axes."""
         assert body.product
         matrices, operands = Matrices.of(body.product), body.graph[body.reductions[0]].operands
-        finding = _DIVISION * (len(matrices.depth) - 1)
-        left, right = (_prologue_cost(body.graph, operands[k]) for k in matrices.operands)
-        return matrices._replace(costs=(left + finding, right + finding))
+        left, right = (
+            _prologue_cost(body.graph, operands[k]) + _DIVISION * matrices._breaks(side)
+            for side, k in enumerate(matrices.operands)
+        )
+        return matrices._replace(costs=(left, right))
+
+    def _breaks(self, side: int) -> int:
+        """How many of the depth's axes do not go on where the next one ends."""
+        steps = zip(pairwise(self.strides(side, self.depth)), self.shape(self.depth)[1:], strict=True)
+        return sum(outer != inner * extent for (outer, inner), extent in steps)
 
     def shape(self, axes: Shape) -> Shape:
         return tuple(self.product.source_shape[axis] for axis in axes)

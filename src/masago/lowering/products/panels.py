@@ -45,11 +45,9 @@ class Panels(Tile):
     def workgroup(self) -> int:
         return self.lanes
 
-    def each(
-        self, count: int, name: str, visit: Callable[[ir.Value, Affine], object], is_row: bool = False
-    ) -> None:
+    def each(self, count: int, name: str, visit: Callable[[ir.Value, Affine], object]) -> None:
         def step(number: ir.Value, _: State) -> State:
-            visit(number, self.indexer.variable(number, 0, count - 1, is_row))
+            visit(number, self.indexer.variable(number, 0, count - 1))
             return ()
 
         repeat(self.draft.limit(count, name), (), step)
@@ -59,7 +57,7 @@ class Panels(Tile):
         self.lane = thread_index("local", self.lanes)
         self.own = self.indexer.variable(self.lane, 0, self.lanes - 1)
         self.corner = [
-            self.indexer.variable(number, 0, ceil_div(extent, n) - 1, positional=extent > n) * n
+            self.indexer.variable(number, 0, ceil_div(extent, n) - 1) * n
             for number, extent, n in zip(group, self.extents, self.tiles.tile, strict=True)
         ]
         self.chunks = ceil_div(self.share, chunk)
@@ -100,14 +98,18 @@ class Panels(Tile):
 
         def line_of_a_picture(number: ir.Value, index: Affine) -> None:
             """Most of a picture's pixels are far from its edges, and need no test for each neighbour."""
+            last = self.extents[LEFT] - 1
+            row = ir.emit("min", self.indexer.emit(self.corner[LEFT] + index), self.draft.size(last))
+            index = self.indexer.variable(row, 0, last, positional=True) + self.corner[LEFT] * -1
+            self.coordinates(
+                self.corner[LEFT] + index, self.matrices.outer[LEFT], True
+            )  # for the guard to see
             with self.indexer.interior(None) as assumed:
                 inside = ir.nested(partial(line, number, index))
             guard = reduce(and_, self.indexer.tests_of(assumed), ir.const(True, BOOL))
             ir.current().join(guard, inside, ir.nested(partial(line, number, index)))
 
-        self.each(
-            slow, "lines", line_of_a_picture if is_deep and self.matrices.costs[LEFT] else line, is_deep
-        )
+        self.each(slow, "lines", line_of_a_picture if is_deep and self.matrices.costs[LEFT] else line)
 
     def column(self, panel: Affine) -> Affine:
         return self.corner[RIGHT] + panel * self.lanes + self.own

@@ -8,7 +8,7 @@ from functools import partial
 
 from masago import ir
 from masago.device import Target
-from masago.graph import Shape, c_strides
+from masago.graph import Access, Call, Shape, c_strides
 from masago.lowering.affine import Affine, Interval, dot
 from masago.lowering.draft import Draft, Lowered, Slot
 from masago.lowering.elements import Elements
@@ -26,6 +26,10 @@ def accumulated(totals: State, lefts: State, rights: State) -> State:
     ]
 
 
+def _accesses(body: Body) -> list[Access]:
+    return [x for entry in body.graph if isinstance(entry.operation, Call) for x in entry.operation.accesses]
+
+
 class Tile(ABC):
     batch: Affine
     split: Affine
@@ -37,7 +41,10 @@ class Tile(ABC):
         self.tiles = products.tiles_for(self.matrices, target)
         _, *self.extents, self.depth = self.matrices.extents
         self.share = self.tiles.share(self.matrices)
-        self.draft = Draft(target)
+        self.draft = Draft(
+            target,
+            fixes_sizes=any(x.kind == "window" for x in _accesses(body)) or len(self.matrices.depth) > 1,
+        )
         self.indexer, self.elements = self.draft.indexer, Elements(body.graph, self.draft)
         self.zero = ir.const(0, self.product.dtype)
 
@@ -59,15 +66,22 @@ class Tile(ABC):
 
         return self.draft.finish(self.workgroup, counts, self.matrices.work, fill)
 
-    def _along(self, index: Affine, axes: Shape, strides: Shape) -> Affine:
-        coordinates = self.indexer.coordinates(index, self.matrices.shape(axes))
-        return dot(coordinates, [strides[axis] for axis in axes])
+    def _along(self, index: Affine, axes: Shape, strides: Shape, is_computed: bool = False) -> Affine:
+        return dot(self.coordinates(index, axes, is_computed), [strides[axis] for axis in axes])
+
+    def coordinates(self, index: Affine, axes: Shape, is_computed: bool) -> list[Affine]:
+        """A prologue will want them again, from an index that has other strides."""
+        found = self.indexer.coordinates(index, self.matrices.shape(axes))
+        return list(map(self.indexer.opaque, found)) if is_computed and len(axes) > 1 else found
 
     def element(self, side: int, across: Affine, deep: Affine) -> ir.Value:
         matrices, operand = self.matrices, self.matrices.operands[side]
         view = self.product.accesses[operand].view
         parts = (self.batch, matrices.batch), (across, matrices.outer[side]), (deep, matrices.depth)
-        flat = sum((self._along(*part, view.strides) for part in parts), Affine((), view.offset))
+        flat = sum(
+            (self._along(*part, view.strides, matrices.costs[side] > 0) for part in parts),
+            Affine((), view.offset),
+        )
         return self.elements.at(self.body.graph[self.place].operands[operand], flat)
 
     def read(self, side: int, across: Sequence[Affine], deep: Sequence[Affine]) -> State:
