@@ -15,6 +15,8 @@ def minimum(f: Format, a: Value, b: Value) -> Value:
 
 
 def maximum(f: Format, a: Value, b: Value) -> Value:
+    if isinstance(b, ir.Const) and b.value == b.value:  # as in a rectifier
+        return ir.select(a <= b, b, a)
     return ir.select(is_nan(a), a, ir.select(a > b, a, b))
 
 
