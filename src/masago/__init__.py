@@ -47,7 +47,7 @@ _FROM_NUMPY = (
     "bool bool_ dtype e finfo float16 float32 float64 iinfo inf int8 int16 int32 int64 nan newaxis pi "
     "uint8 uint16 uint32 uint64"
 )
-_PACKAGES = ("nn", "random", "vision")  # not in `__all__`, where `random` would hide Python's own
+_PACKAGES = ("nn", "onnx", "random", "vision")  # not in `__all__`, where `random` would hide Python's own
 _RENAMED = {"zip": "zip_arrays"}
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 globals().update({name: getattr(np, name) for name in _FROM_NUMPY.split()})
@@ -77,7 +77,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
         uint64 as uint64,
     )
 
-    from masago import nn as nn, random as random, vision as vision
+    from masago import nn as nn, onnx as onnx, random as random, vision as vision
     from masago.array.core import Array as Array
     from masago.array.creation import (
         arange as arange,

@@ -43,3 +43,7 @@ class CompileError(Exception):
 
 class DeviceError(RuntimeError):
     """A device is missing, cannot do the work, or has failed. The message says what to do."""
+
+
+class ModelError(ValueError):
+    """A model is damaged, or needs what masago lacks."""

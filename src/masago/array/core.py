@@ -57,6 +57,10 @@ class Array:
         return self.size * self.itemsize
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.itemsize for stride in self._type.view.strides)
+
+    @property
     def device(self) -> str:
         return self._type.placement.name
 

@@ -31,6 +31,7 @@ from masago.frontend.context import current, refuse
 from masago.frontend.failures import error, fail
 from masago.frontend.values import (
     Builtin,
+    Captured,
     HostNumber,
     Partial,
     Reference,
@@ -43,6 +44,7 @@ from masago.frontend.values import (
 from masago.graph import Shape
 from masago.graph.routines import array_kind
 from masago.ir.dtypes import ALL, DType
+from masago.plain import Plain
 
 __all__ = [
     "assign_item", "at_method", "attribute", "common_type", "copy", "has_arrays", "identical", "meaning",
@@ -56,6 +58,8 @@ _READS = ("numpy", "tolist", "tofile")
 def meaning(function: Any, args: Sequence[Any]) -> Callable[..., Any] | None:
     if own := _OWN.get(id(function)):
         return own
+    if isinstance(function, Captured) and isinstance(function.example, Plain):
+        return partial(staging.run_plain, function)
     of_numbers = registry.meaning_of(function)
     if found := library.function_for(function):
         module = found.__module__

@@ -308,6 +308,19 @@ def run(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
                 return stage.finish(result)
 
 
+def run_plain(captured: Captured, /, *args: Any, **keywords: Any) -> Any:
+    """Calls a `Plain` on the evaluator's values."""
+    plain, stage = captured.example, Stage()
+    inputs().require(f"{captured.name} is {inputs().text(plain)}")
+
+    def real(key: int | str, value: Any) -> Any:
+        return sequences.static(value, f"The argument {key!r}") if key in plain.known else stage.real(value)
+
+    with stage.running():
+        given = [real(k, x) for k, x in enumerate(args)]
+        return stage.finish(plain.function(*given, **{name: real(name, x) for name, x in keywords.items()}))
+
+
 def contents(value: Whole | Scalar | Any, store: Store) -> ir.Value:
     """The elements of an array or a number, in C order."""
     stage = Stage(store)
