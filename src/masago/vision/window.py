@@ -31,7 +31,7 @@ class Window:
         driver = pygame.display.get_driver()
         if driver in _INVISIBLE_DRIVERS and driver != os.environ.get("SDL_VIDEODRIVER"):
             pygame.display.quit()
-            raise NoScreenError("there is no screen to open a window on")
+            raise NoScreenError("there is no screen")
         self._title = title
         self._window: Any = None
         self._frame: Any = None
