@@ -144,6 +144,25 @@ def test_out_and_in_place(device):
 
 
 @pytest.mark.parametrize(
+    "program",
+    [
+        lambda xp, a: xp.einsum("ij->i", a > 0, out=xp.zeros(3, "i4")),
+        lambda xp, a: xp.einsum("ij,kj", a * 30, a * 30, out=xp.zeros((3, 3), "i4")),
+        lambda xp, a: xp.einsum(b"ij->ji", a),
+        lambda xp, a: xp.matmul(a, a.T, out=(xp.zeros((2, 3, 3), "i4"),)),
+        lambda xp, a: np.matmul(a, a[0], out=xp.zeros((2, 3), "i4")),
+    ],
+)
+def test_out_is_taken_as_numpy_takes_it(program):
+    agree(program, whole((3, 4), "i1"))
+
+
+def test_only_einsum_s_last_result_is_rounded_to_float16(device):
+    large, small = np.full((2, 2), 512, "f2"), np.full((2, 2), 2**-12, "f2")
+    agree(lambda xp, a, b: xp.einsum("ij,jk,kl", a, a, b), large, small)
+
+
+@pytest.mark.parametrize(
     ("program", "message"),
     [
         (lambda a: a @ a, r"\(2, 3\) and \(2, 3\)"),
@@ -151,6 +170,7 @@ def test_out_and_in_place(device):
         (lambda a: mg.ones((2, 3, 2), "f4") @ mg.ones((3, 2, 3), "f4"), "broadcast"),
         (lambda a: mg.tensordot(a, a, 1), "do not match"),
         (lambda a: mg.matmul(a, a.T, out=a), "`out` has shape"),
+        (lambda a: a.__imatmul__(mg.ones(3, "f4")), "`out` has shape"),
         (lambda a: mg.einsum("ij,jk", a, a), "'j' have different lengths"),
         (lambda a: mg.einsum("ii", a), "different lengths"),
         (lambda a: mg.einsum("ijk", a), "not for an operand"),

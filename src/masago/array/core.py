@@ -259,11 +259,11 @@ class Array:
         return products.matmul(other, self) if isinstance(other, operators.OPERANDS) else NotImplemented
 
     def __imatmul__(self, other: Any) -> Any:
-        return products.matmul(self, other, self)
+        return products.matmul_in_place(self, other)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc is np.matmul and method == "__call__" and options.keys() <= {"out", "dtype"}:
-            return products.matmul(*inputs, *options.pop("out", ()), **options)
+            return products.matmul(*inputs, **options)
         if method == "at" and len(inputs) == 3:
             return scattering.at(ufunc, *inputs)
         if method != "__call__" or ufunc not in ufuncs.SUPPORTED or not options.keys() <= {"out", "dtype"}:

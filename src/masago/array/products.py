@@ -77,9 +77,10 @@ def alike(values: Sequence[Any], dtype: Any = None) -> list[Array]:
     return [parts.readable(x).astype(common, copy=False) for x in arrays]
 
 
-def written(name: str, result: Array, out: Any) -> Any:
-    if out is not None and np.shape(out) != result.shape:
-        raise ValueError(f"{name}: the result has shape {result.shape}, but `out` has shape {np.shape(out)}")
+def written(name: str, result: Array, out: Any, core: int | None = None) -> Any:
+    """The last `core` axes, or all of them, must be those of `out`. Any others are broadcast."""
+    if isinstance(out, Array | np.ndarray) and out.shape[::-1][:core] != result.shape[::-1][:core]:
+        raise ValueError(f"{name}: the result has shape {result.shape}, but `out` has shape {out.shape}")
     return elementwise.write_result(name, result, out)
 
 
@@ -113,7 +114,13 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
     node = result._cell[0]
     if plain and isinstance(node.operation, Product) and node.operands == (a._cell[0], b._cell[0]):
         rules.keep((np.matmul, a._type, b._type), Rule(node.operation, result._type, (a._type, b._type)))
-    return written("matmul", result, out)
+    (out,) = out if isinstance(out, tuple) else (out,)
+    return written("matmul", result, out, len(rows + columns))
+
+
+def matmul_in_place(a: Array, b: Any) -> Any:
+    """Unlike `out`, the array takes no result of another shape."""
+    return written("matmul", matmul(a, b), a)
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Any:

@@ -14,6 +14,7 @@ from masago.array import elementwise, products
 from masago.array.core import Array
 from masago.array.making import wrap
 from masago.array.products import Labels
+from masago.ir.dtypes import FLOAT16, FLOAT32
 
 _Term: TypeAlias = tuple[Array, Labels]
 
@@ -23,8 +24,9 @@ _NUMBERED = sorted(ascii_letters)  # the letters that NumPy's lists of integers 
 
 def _as_text(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     """The subscripts and the arrays, also for the form in which a list of integers follows each array."""
-    if isinstance(operands[0], str):
-        return operands[0].replace(" ", ""), operands[1:]
+    first = operands[0].decode() if isinstance(operands[0], bytes) else operands[0]
+    if isinstance(first, str):
+        return first.replace(" ", ""), operands[1:]
 
     def spelt(numbers: Sequence[Any]) -> str:
         if not all(x is ... or x in range(len(_NUMBERED)) for x in numbers):
@@ -94,6 +96,15 @@ def _wanted(chosen: Sequence[int], terms: Sequence[_Term], result: Labels) -> li
     return [label for label in dict.fromkeys(x for k in chosen for x in terms[k][1]) if label in others]
 
 
+def _common(values: Sequence[Any], out: Any, dtype: Any) -> Sequence[Array]:
+    """The operands in the dtype of the sums. Unlike a ufunc's, this `out` has a part in it."""
+    if dtype is None and out is not None:
+        values = products.alike(values)
+        dtype = elementwise.promoted([values[0].dtype, elementwise.output_dtype("einsum", out)])
+    is_view = len(values) == 1 and dtype is None and type(values[0]) is Array
+    return values if is_view else products.alike(values, dtype)
+
+
 def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
     """Einstein's summation, as `np.einsum`. Whatever `optimize` says, the cheapest pairs go first."""
     if len(operands) < 2:
@@ -102,10 +113,8 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = F
     inputs, arrow, output = text.partition("->")
     if len(texts := inputs.split(",")) != len(values):
         raise ValueError(f"einsum: {text!r} is for {len(texts)} operands, but {len(values)} were given")
-    arrays = values if len(values) == 1 and dtype is None and type(values[0]) is Array else None
-    terms = [
-        (x, _labels(own, x)) for x, own in zip(arrays or products.alike(values, dtype), texts, strict=True)
-    ]
+    arrays = _common(values, out, dtype)
+    terms = [(x, _labels(own, x)) for x, own in zip(arrays, texts, strict=True)]
     result, extents = _result_labels(output if arrow else None, terms), _checked_extents(terms)
     if len(terms) == 1:
         found = _alone(terms[0], result)[0]
@@ -116,10 +125,13 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = F
         labels = {label for k in pair for label in terms[k][1]}, _wanted(pair, terms, result)
         return math.prod(map(extents.__getitem__, labels[0])), math.prod(map(extents.__getitem__, labels[1]))
 
+    # A partial result may be beyond float16, although the last is not.
+    dtype = arrays[0].dtype
+    terms = [(x.astype(FLOAT32) if dtype == FLOAT16 else x, labels) for x, labels in terms]
     terms = [_alone(term, _wanted([k], terms, result)) for k, term in enumerate(terms)]
     while len(terms) > 1:
         pair = min(combinations(range(len(terms)), 2), key=cost)
         labels = _wanted(pair, terms, result) if len(terms) > 2 else result
         product = products.contract(*terms[pair[0]], *terms[pair[1]], labels)
         terms = [*(term for k, term in enumerate(terms) if k not in pair), (product, labels)]
-    return products.written("einsum", terms[0][0], out)
+    return products.written("einsum", terms[0][0].astype(dtype, copy=False), out)
