@@ -10,8 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from masago.device import Target
@@ -19,18 +18,26 @@ from masago.graph import Call, Collective, Graph, Product, Reduce, Scatter, Upda
 from masago.schedule import library
 from masago.schedule.costs import moving_seconds
 from masago.schedule.products import Matrices, keeps_prologue
-from masago.schedule.reads import EXPENSIVE, Read, cost, is_expensive, may_fail, only_moves, reads, reindexes
-from masago.schedule.shifts import is_alike
+from masago.schedule.reads import (
+    EXPENSIVE,
+    SLIVER,
+    Read,
+    cost,
+    is_expensive,
+    may_fail,
+    only_moves,
+    reads,
+    reindexes,
+)
+from masago.schedule.totals import store_as_steps_go
 
 _REPEATED_WORK = 400  # additions an element that a stencil may spend on computing its input again
 _BROADCAST = 4  # from this many uses of each element
 _BROADCAST_WORK = 24  # additions an element that may be spent on computing a broadcast operand again
 _CHECKED_ONCE = 1 << 10  # uses of each element, such as the index of a row that a product gathers
 _MAX_NODES = 256  # in one kernel; beyond it compile time grows, and speed does not
-SLIVER = 1 / 16  # of a node's elements
 _FEW_PATHS = 16
 _MANY_CHANNELS = 5  # more than a picture has colours
-_GATHERED_STEPS = 3  # fewer are usual in one step of a scheme
 _MAX_NESTING = 12  # of windows, updates and transposes inside one another
 
 # The stored node whose kernel reads, and the steps that lead from its index to this node's.
@@ -69,7 +76,7 @@ class Fusion:
         self.cones: list[Cone] = []
         self._store_what_must_be()
         self._store_what_repeats()
-        self._store_running_totals()
+        store_as_steps_go(self)
         self._cut_large_kernels()
 
     def in_memory(self, place: int) -> bool:
@@ -85,7 +92,7 @@ class Fusion:
             <= self.target.max_scalars // 2
         )
 
-    def _store(self, place: int, reason: str) -> None:
+    def store(self, place: int, reason: str) -> None:
         if not self.in_memory(place):
             self.stored[place] = reason
 
@@ -123,15 +130,15 @@ class Fusion:
         patches = self._patches() | self._channels()
         for place, (operation, operands, *_) in enumerate(self.graph):
             if isinstance(operation, Reduce):
-                self._store(place, "a reduction ends here")
+                self.store(place, "a reduction ends here")
             elif isinstance(operation, Collective):
-                self._store(place, f"a {type(operation).__name__.lower()} ends here")
+                self.store(place, f"a {type(operation).__name__.lower()} ends here")
             if library.gemm_for(operation, self.target):
                 for operand in operands:
-                    self._store(operand, library.REASON)
+                    self.store(operand, library.REASON)
             for read in self.reads[place]:
                 if read.table:
-                    self._store(read.operand, "it is indexed at places that are known only when it runs")
+                    self.store(read.operand, "it is indexed at places that are known only when it runs")
             if not isinstance(operation, Update):
                 continue
             if not (operation.moving or place in patches or operation.region.as_box(operation.shape) is None):
@@ -141,13 +148,13 @@ class Fusion:
             sorting = written[1:] if len(written) > 2 else ()  # the rows' numbers, and their order
             self.in_place.add(place)
             self.reads[place] = self.reads[place][1:] if scatters else [Read(written[0], None)]
-            self._store(place, "part of it is written in place")
-            self._store(old, "part of it is then written in place")
+            self.store(place, "part of it is written in place")
+            self.store(old, "part of it is then written in place")
             for new in written:
                 if self._reads_elsewhere(new, old, operation):
-                    self._store(new, "it reads the array that it is assigned to")
+                    self.store(new, "it reads the array that it is assigned to")
                 elif scatters and (new in sorting or self._upstream(new)[0] > _BROADCAST_WORK):
-                    self._store(new, "a scatter reads it out of order, or one element at a time")
+                    self.store(new, "a scatter reads it out of order, or one element at a time")
 
     def _reads_elsewhere(self, new: int, old: int, update: Update) -> bool:
         """Whether an element of `new` may need any element of `old` but the one that it replaces."""
@@ -279,67 +286,6 @@ class Fusion:
                 steps.setdefault(read.operand, set()).add(read.step)
         return work, any(len(distinct) > 1 for distinct in steps.values())
 
-    def _store_running_totals(self) -> None:
-        """A total over the steps of a loop is taken as they go, or it would keep every one of them."""
-        depths = [0] * len(self.graph)  # how many stored nodes lie on the longest path to an input
-        gathered: list[frozenset[int]] = []  # the depths of those that a node reads at its own index
-        for place in range(len(self.graph)):
-            found: frozenset[int] = frozenset()
-            for operand, step, *_ in self.reads[place]:
-                depths[place] = max(depths[place], depths[operand])
-                if step is None:
-                    found |= {depths[operand]} - {0} if self.in_memory(operand) else gathered[operand]
-            gathered.append(found)
-            if len(found) >= _GATHERED_STEPS:
-                self._store(place, "it gathers the results of several steps")
-            # What is stored beside its latest source is no deeper than that.
-            depths[place] += place in self.stored and len(found) < _GATHERED_STEPS
-        self._store_probes(depths)
-        self._store_shifted_totals(depths)
-
-    def _store_probes(self, depths: Sequence[int]) -> None:
-        """So is a small part of each step, such as a point or a row, if the parts come together later."""
-        probes: list[set[tuple[int, int]]] = []  # under each node, those that take a part, and of what
-        for place in range(len(self.graph)):
-            found: set[tuple[int, int]] = set()
-            for operand, *_ in self.reads[place]:
-                found |= {(place, operand)} if operand in self.stored else probes[operand]
-            probes.append({(probe, x) for probe, x in found if self._holds_little_of(place, x)})
-        wanted: set[tuple[int, int]] = set()
-        for found in probes:
-            if len({depths[source] for _, source in found}) >= _GATHERED_STEPS:
-                wanted |= found
-        for probe, _ in wanted:
-            self._store(probe, "it takes a small part of a step, which then need not be kept")
-
-    def _store_shifted_totals(self, depths: Sequence[int]) -> None:
-        """And a total of slices or differences of the steps, if it has more than a scheme's step would."""
-        gathered: list[int] = []  # bit sets of depths
-        joins: set[int] = set()  # where one more is added
-        for place, reads_of_place in enumerate(self.reads):
-            parts = [
-                1 << depths[x] & ~1 if self.in_memory(x) else gathered[x]
-                for x, *_ in reads_of_place
-                if not self._holds_little_of(place, x)
-            ]
-            gathered.append(reduce(or_, parts, 0))
-            if parts and gathered[place] not in parts:
-                joins.add(place)
-        totals = {place for place, bits in enumerate(gathered) if bits.bit_count() > _GATHERED_STEPS}
-        for place in reversed(range(len(self.graph))):
-            if place in totals:
-                totals.update(x for x, *_ in self.reads[place] if not self.in_memory(x))
-                if place in joins:
-                    self._store(place, "it gathers the results of several steps")
-
-    def _holds_little_of(self, place: int, source: int) -> bool:
-        own, other = self.graph[place].operation, self.graph[source].operation
-        # A table of the parts may be of any size. A field's own boundary rows are not such parts.
-        is_table = (
-            isinstance(own, Update) and own.region.is_small_part and not is_alike(own.shape, other.shape)
-        )
-        return is_table or self.trips(place) <= SLIVER * other.size
-
     def _cut_large_kernels(self) -> None:
         for place, (operation, operands, *_) in enumerate(self.graph):
             nests = reindexes(operation)
@@ -352,5 +298,5 @@ class Fusion:
                 if not fused or self.fits(cone, outputs=1):
                     break
                 largest = max(fused, key=lambda operand: self.cones[operand].computed.bit_count())
-                self._store(largest, "the kernel would grow too large")
+                self.store(largest, "the kernel would grow too large")
             self.cones.append(cone)

@@ -19,10 +19,10 @@ from masago.device import Target
 from masago.graph import Collective, Graph, Product, Reduce, Shape
 from masago.schedule.bundles import Bundler
 from masago.schedule.costs import plain_seconds
-from masago.schedule.fusion import SLIVER, Cone, Fusion, members
+from masago.schedule.fusion import Cone, Fusion, members
 from masago.schedule.library import gemm_for
 from masago.schedule.merging import Merger, block
-from masago.schedule.reads import may_fail
+from masago.schedule.reads import SLIVER, may_fail
 from masago.schedule.rows import Rows, rows_seconds
 from masago.schedule.scatters import without_needless_sorts
 from masago.schedule.stages import Body, Stage, subgraph

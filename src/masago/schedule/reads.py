@@ -11,6 +11,7 @@ from masago.graph import Call, Collective, Entry, Excerpt, Map, Operation, Reduc
 from masago.ir.ranges import Ranges
 
 EXPENSIVE = 100  # additions an element: about what a trip through memory and back costs
+SLIVER = 1 / 16  # of a node's elements
 # What a window read at offsets that vary is taken to be worth, in fixed reads.
 _VARYING_READS = 16
 
