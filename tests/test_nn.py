@@ -222,3 +222,14 @@ def test_initialisers(device):
     assert conv["weight"].numpy().var() == pytest.approx(2 / 240, rel=0.05)
     assert nn.glorot_uniform(3, (200, 50)).numpy().var() == pytest.approx(2 / 250, rel=0.05)
     same(mg.jit(nn.init_linear)(1, 200, 50)["weight"], dense["weight"].numpy())
+
+
+@plain_and_jit
+def test_optimisers_take_floats_as_grad_does(compiled):
+    def step(params):
+        grads = mg.grad(lambda p: p["k"] ** 2)(params)
+        by_sgd, _ = nn.sgd(params, grads, nn.sgd_state(params), rate=0.25, momentum=0.5)
+        return by_sgd["k"], nn.adam(params, grads, nn.adam_state(params), rate=0.5)[0]["k"]
+
+    with mg.device("cpu"):
+        assert [float(x) for x in compiled(step)({"k": 3.0})] == pytest.approx([1.5, 2.5])

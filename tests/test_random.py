@@ -140,3 +140,9 @@ def test_bad_arguments():
         random.integers(0, 3, 0, 257, dtype=mg.uint8)
     with pytest.raises(AttributeError, match="takes a key"):
         random.rand(3)
+
+
+def test_numpys_order_of_arguments_is_explained():
+    for call in (lambda: mg.random.normal((3, 4)), lambda: mg.random.integers(1, 0, 10, (3,))):
+        with pytest.raises(TypeError, match="the key comes first"):
+            call()

@@ -193,3 +193,11 @@ def test_stencils(mode):
 @pytest.mark.parametrize("mode", ["constant", "edge", "wrap", "reflect", "symmetric"])
 def test_pads_wider_than_the_array(mode):
     check("cpu", lambda a: weighted(mg.pad(a, ((4, 1), (0, 5)), mode) ** 2), *random((3, 2)))
+
+
+@pytest.mark.parametrize(("function", "curvature"), [(np.logaddexp, 0.25), (np.logaddexp2, math.log(2) / 4)])
+def test_the_log_of_a_sum_is_smooth_at_a_tie(device, function, curvature):
+    x = mg.asarray([0, -3], mg.float32)
+    slope = mg.grad(lambda a, b: function(a, b).sum(), (0, 1))
+    np.testing.assert_allclose([g.numpy() for g in slope(x, x)], 0.5)
+    np.testing.assert_allclose(mg.grad(lambda a: slope(a, x)[0].sum())(x).numpy(), curvature, rtol=1e-6)

@@ -1,6 +1,8 @@
 """An index that a loop keeps in range has no check. Any other still raises."""
 
+import numpy as np
 import pytest
+from compare import same
 from jit.faithful import faithful, routines, whole_numbers
 
 import masago as mg
@@ -39,3 +41,23 @@ def test_an_index_that_leaves_the_range_still_raises(place):
 
     with pytest.raises(IndexError):
         mg.jit(total)(whole_numbers(25, 2))
+
+
+def test_batches_whose_size_is_an_argument_have_no_checks():
+    def batches(a, size, rate):
+        total = a[:size] * 0
+        for i in range(len(a) // size):
+            assert 0 < rate <= 1, f"the rate is {rate}"
+            if size < 1 or not (rate > 0 and rate < 2):
+                raise ValueError("out of range")
+            total = total + rate * a[i * size : (i + 1) * size]
+        return total
+
+    a, compiled = whole_numbers(40), mg.jit(batches)
+    with routines() as made:
+        for rate in (0.5, 0.25):
+            same(compiled(a, 4, rate), rate * np.asarray(a).reshape(10, 4).sum(0))
+    (routine,) = made
+    assert not any(isinstance(instr, ir.Check) for instr in routine.body.walk())
+    with pytest.raises(AssertionError, match=r"the rate is 1\.5"):
+        compiled(a, 4, 1.5)

@@ -35,7 +35,7 @@ from masago.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Number
 Replay: TypeAlias = Callable[[Any], tuple[tuple[Number, ...], tuple[Any, ...]] | None]
 
 # Captured ints up to this size travel as int32, with room for a loop counter to step past them.
-SMALL_INT = 2**30
+SMALL_INT = 2**30 - 1
 
 
 class FetchError(Exception):

@@ -262,7 +262,7 @@ def _is(condition: ir.Value, truth: bool) -> bool:
 
 def _condition(truth: Any) -> ir.Value:
     if isinstance(truth, HostNumber):
-        if current().specialise:
+        if current().specialise or current().settles:
             truth = pin(truth, "A condition")
         current().could_specialise = True
     return lower(truth, BOOL)

@@ -118,22 +118,37 @@ def _augment(node: ast.AugAssign, scope: Scope) -> None:
             assign(target, new, scope)
 
 
+def _requirement(test: ast.expr, scope: Scope) -> Any:
+    """A condition that may end in an exception. Under `jit`, the host settles as much of it as it knows.
+
+    A check among the kernels would keep them from fusing.
+    """
+    context = current()
+    before, context.settles = context.settles, context.arrays is not None
+    try:
+        truth = condition(test, scope)
+        return pin(truth, "A condition") if context.settles and isinstance(truth, HostNumber) else truth
+    finally:
+        context.settles = before
+
+
+def _test_of(node: ast.If, scope: Scope) -> Any:
+    raises = any(isinstance(block[-1], ast.Raise) for block in (node.body, node.orelse) if block)
+    return (_requirement if raises else condition)(node.test, scope)
+
+
 def _if(node: ast.If, scope: Scope) -> Outcome:
     arms = [node]
     while len(rest := arms[-1].orelse) == 1 and isinstance(rest[0], ast.If):
         arms.append(rest[0])
     if len(arms) <= _NESTED_ARMS:
         then, orelse = (partial(execute_block, block, scope) for block in (node.body, node.orelse))
-        truth = condition(node.test, scope)
-        raises = any(isinstance(block[-1], ast.Raise) for block in (node.body, node.orelse) if block)
-        if raises and current().arrays and isinstance(truth, HostNumber):
-            truth = pin(truth, "A condition")  # a check among the kernels would keep them from fusing
-        return flow.branch(truth, then, orelse)
+        return flow.branch(_test_of(node, scope), then, orelse)
     done = Owner()
 
     def try_arm(arm: ast.If) -> Outcome:
         return flow.branch(
-            condition(arm.test, scope), lambda: flow.redirect(execute_block(arm.body, scope), NEXT, done)
+            _test_of(arm, scope), lambda: flow.redirect(execute_block(arm.body, scope), NEXT, done)
         )
 
     steps = [*(partial(try_arm, arm) for arm in arms), partial(execute_block, arms[-1].orelse, scope)]
@@ -177,7 +192,7 @@ def _assert(node: ast.Assert, scope: Scope) -> Outcome:
     def exception() -> Deferred:
         return Deferred(AssertionError, (evaluate(node.msg, scope),) if node.msg else (), {})
 
-    ok = condition(node.test, scope)
+    ok = _requirement(node.test, scope)
     if ok is False or (node.msg and not isinstance(node.msg, ast.Constant)):
         return flow.branch(ok, flow.leave, lambda: fail(exception()))
     check(ok, exception())

@@ -188,8 +188,10 @@ def _log_of_sum(exp: str, ln_base: float) -> Rule:
         rest = ir.emit("log1p", ir.emit(exp, -abs(a - b)))
         if ln_base != 1:
             rest = rest * (1 / ln_base)
-        # Equal infinities have no difference.
-        return ir.select(ir.emit("eq", a, b), a + math.log(2) / ln_base, ir.select(a > b, a, b) + rest)
+        # Equal infinities have no difference. That of other ties is 0, but gives `grad` its derivatives.
+        gap = ir.select(_isinf(a), 0, b - a)
+        tied = a + gap * (gap * (ln_base / 8) + 0.5) + math.log(2) / ln_base
+        return ir.select(ir.emit("eq", a, b), tied, ir.select(a > b, a, b) + rest)
 
     return _rounded_once(log_of_sum)
 

@@ -18,7 +18,8 @@ class AdamState(NamedTuple):
 
 def _zeros(parameter: Any) -> Any:
     """In float16, the square of a usual gradient would be 0."""
-    return mg.zeros_like(parameter, mg.float32 if parameter.dtype == mg.float16 else parameter.dtype)
+    a = mg.asarray(parameter)
+    return mg.zeros_like(a, mg.float32 if a.dtype == mg.float16 else a.dtype)
 
 
 def _averaged(old: Any, keep: Any, new: Any, share: Any) -> Any:
@@ -45,6 +46,7 @@ def sgd_state(params: Any) -> Any:
 
 def sgd(params: Any, grads: Any, state: Any = None, *, rate: Any, momentum: Any = 0.0) -> tuple[Any, Any]:
     """`velocity = momentum * velocity + gradient`, and then `parameter -= rate * velocity`."""
+    params, grads = tree_map(mg.asarray, params), tree_map(mg.asarray, grads)
     if state is not None:
         grads = state = tree_map(lambda v, g: _averaged(v, momentum, g, 1), state, grads)
     elif momentum != 0:
@@ -72,13 +74,12 @@ def adam(
     eps: float = 1e-8,
 ) -> tuple[Any, AdamState]:
     """A step of Kingma and Ba's Adam, with its correction of the averages' bias."""
-    # Without `and`, which is a branch, `jit` tests this once on the host and not between a step's kernels.
-    if not (beta1 >= 0) & (beta1 < 1) & (beta2 >= 0) & (beta2 < 1):
+    if not (0 <= beta1 < 1 and 0 <= beta2 < 1):
         raise ValueError(f"adam: the betas must be at least 0 and less than 1, not {beta1} and {beta2}")
-    if state is None:
+    if not isinstance(state, tuple | list) or len(state) != len(AdamState._fields):
         raise ValueError("adam needs a state; start with nn.adam_state(params)")
     mean, square, mean_weight, square_weight = state
-    grads = tree_map(lambda g, m: g.astype(m.dtype, copy=False), grads, mean)
+    params, grads = tree_map(mg.asarray, params), tree_map(lambda g, m: mg.asarray(g, m.dtype), grads, mean)
     mean = tree_map(lambda m, g: _averaged(m, beta1, g, 1 - beta1), mean, grads)
     square = tree_map(lambda s, g: _averaged(s, beta2, g * g, 1 - beta2), square, grads)
     mean_weight = mg.asarray(beta1 * mean_weight + (1 - beta1))

@@ -13,8 +13,14 @@ import masago as mg
 from masago.random import draws
 
 
+def _integer(value: Any, name: str) -> int:
+    if isinstance(value, list | tuple | float | None):
+        raise TypeError(f"{name} must be an integer; the key comes first, and then the shape")
+    return operator.index(value)
+
+
 def _drawn(draw: Callable[[int, int], Any], key: int, shape: Any, dtype: Any) -> Any:
-    key = operator.index(key)
+    key = _integer(key, "the key")
     extents = shape if isinstance(shape, list | tuple) else (shape,)
     if any(extent < 0 for extent in extents):
         raise ValueError(f"negative dimensions are not allowed: {shape}")
@@ -43,7 +49,7 @@ def normal(key: int, shape: Any = (), mean: Any = 0, std: Any = 1, *, dtype: Any
 
 def integers(key: int, shape: Any, low: int, high: int, *, dtype: Any = np.int64) -> Any:
     """Integers that are at least `low` and less than `high`, with each as likely as any other."""
-    low, high = operator.index(low), operator.index(high)
+    low, high = _integer(low, "`low`"), _integer(high, "`high`")
     limits = np.iinfo(dtype)
     if low >= high:
         raise ValueError(f"there is no integer from {low} up to {high}")
