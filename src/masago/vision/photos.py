@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from masago.vision.sources import Capture, Captured, SourceError
 
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
 _STREAMS_OF_JPEGS = (".mjpeg", ".mjpg")
 
 
@@ -22,7 +20,7 @@ def is_photo(path: Path) -> bool:
             return picture.format != "MPEG" and path.suffix.lower() not in _STREAMS_OF_JPEGS
     except UnidentifiedImageError:
         return False
-    except _DAMAGE:
+    except Exception:
         return True  # reading it says what is wrong
 
 
@@ -38,7 +36,7 @@ def photo_frames(path: Path, grey: bool, fps: float) -> Capture:
                 seconds = frame.info.get("duration", 0) / 1000 or 1 / fps
                 yield Captured(time, _grey(upright) if grey else _rgb(upright), rate=1 / seconds)
                 time += seconds
-    except _DAMAGE as error:
+    except Exception as error:  # each of Pillow's decoders has its own kinds
         raise SourceError(f"cannot read {path} as a picture: {error}") from None
 
 

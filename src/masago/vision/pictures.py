@@ -37,15 +37,19 @@ def yuyv_to_rgb(yuyv: Any, *, width: int | None = None, full_range: bool = False
         raise ValueError(f"a row of YUYV has 4 bytes for each 2 pixels, and these have {row}")
     black, luma, red_v, green_u, green_v, blue_u = _FULL if full_range else _LIMITED
 
-    def channel(y: int, u: int, v: int, u_weight: Any, v_weight: Any) -> Any:
-        level = np.int32((y - black) * luma + 32768) + np.int32(u - 128) * u_weight
-        return np.uint8(min(max((level + np.int32(v - 128) * v_weight) >> 16, 0), 255))
+    rows, columns = frame.reshape(height, row), row // 2 if width is None else width
 
-    pairs = frame.reshape(height, row // 4, 4, 1)
-    u_weights = mg.asarray(np.array([0, -green_u, blue_u], np.int32))
-    v_weights = mg.asarray(np.array([red_v, -green_v, 0], np.int32))
-    rgb: mg.Array = mg.map(channel, pairs[:, :, ::2], pairs[:, :, 1:2], pairs[:, :, 3:], u_weights, v_weights)
-    return rgb.reshape(height, row // 2, 3)[:, :width]
+    def channel(line: int, place: int) -> Any:
+        x, colour = place // 3, place % 3
+        y = np.int32(rows[line, 2 * x]) - black
+        u, v = np.int32(rows[line, x // 2 * 4 + 1]) - 128, np.int32(rows[line, x // 2 * 4 + 3]) - 128
+        red, green, blue = v * red_v, -u * green_u - v * green_v, u * blue_u
+        tint = red if colour == 0 else green if colour == 1 else blue
+        return np.uint8(min(max((y * luma + tint + 32768) >> 16, 0), 255))
+
+    # A row of bytes is one axis, since a last one of 3 would leave a CPU's vectors nearly empty.
+    rgb: mg.Array = mg.fromfunction(channel, (height, 3 * columns))
+    return rgb.reshape(height, columns, 3)
 
 
 def crop(image: Any, x: float, y: float, w: float, h: float) -> mg.Array:
