@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from typer.testing import CliRunner
 
 import masago as mg
-from masago import nn
+from masago import downloads, nn
 from masago.cli import app, digits, network
 from masago.runtime.devices import named
 
@@ -32,7 +32,7 @@ def accuracy(result):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(digits, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(downloads, "user_cache_path", lambda name: tmp_path / "cache")
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-from platformdirs import user_cache_path
 
 from masago.array.files import read_elements
+from masago.downloads import fetch
 
 SIDE, CLASSES = 28, 10
 MIRROR = "https://storage.googleapis.com/cvdf-datasets/mnist/"
@@ -62,15 +62,8 @@ def _found(folder: Path, name: str) -> Path:
 
 
 def _downloaded(mirror: str, name: str) -> Path:
-    import pooch  # slow to import
-
-    url, folder = f"{mirror.rstrip('/')}/{name}.gz", user_cache_path("masago-data") / "mnist"
-    try:
-        return Path(pooch.retrieve(url, SHA256[f"{name}.gz"], f"{name}.gz", folder))
-    except (OSError, ValueError) as error:
-        raise ValueError(
-            f"cannot download {url}: {error}\nName a folder of MNIST's files with --data."
-        ) from None
+    url = f"{mirror.rstrip('/')}/{name}.gz"
+    return fetch(url, SHA256[f"{name}.gz"], "mnist", "Name a folder of MNIST's files with --data.")
 
 
 def read_digits(part: str, folder: Path | None, mirror: str = MIRROR) -> Digits:
