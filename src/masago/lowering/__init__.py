@@ -20,8 +20,8 @@ from masago.lowering.scratch import lower_in_scratch
 from masago.lowering.sorting import lower_sort
 from masago.schedule import Body
 from masago.schedule.bundles import target_for
+from masago.schedule.matrices import Matrices
 from masago.schedule.merging import block
-from masago.schedule.products import Matrices
 
 __all__ = ["Kernels", "Lowered", "NodeNumber", "Size", "Slot", "lower"]
 

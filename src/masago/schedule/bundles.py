@@ -9,6 +9,7 @@ from masago.device import Target
 from masago.schedule import products
 from masago.schedule.combining import Combiner
 from masago.schedule.costs import plain_seconds
+from masago.schedule.matrices import Matrices
 from masago.schedule.reads import may_fail
 from masago.schedule.rows import can_take_turns, turn_seconds
 from masago.schedule.stages import Body, Stage
@@ -72,7 +73,7 @@ class Bundler(Combiner):
         ):
             return None
         member = _Member(stage, plain_seconds(body, target))
-        if body.product and not (matrices := products.Matrices.computed_in(body)).is_plain_sum:
+        if body.product and not (matrices := Matrices.computed_in(body)).is_plain_sum:
             tiles = products.tiles_for(matrices, target)
             if tiles.splits > 1:
                 return None

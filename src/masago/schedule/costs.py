@@ -5,6 +5,7 @@ from __future__ import annotations
 from masago.device import Target
 from masago.graph import Collective, Reduce, Update, is_input
 from masago.schedule import library, products
+from masago.schedule.matrices import Matrices
 from masago.schedule.reads import cost
 from masago.schedule.stages import Body
 
@@ -25,7 +26,7 @@ def plain_seconds(body: Body, target: Target) -> float:
     """For a kernel that is not a pipeline."""
     if body.gemm:
         return library.seconds(body.gemm, target)
-    if body.product and not (matrices := products.Matrices.computed_in(body)).is_plain_sum:
+    if body.product and not (matrices := Matrices.computed_in(body)).is_plain_sum:
         return products.seconds(matrices, products.tiles_for(matrices, target), target)
     operations = [entry.operation for entry in body.graph]
     first = operations[(body.reductions or body.outputs)[0]]

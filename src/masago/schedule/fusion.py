@@ -17,7 +17,7 @@ from masago.device import Target
 from masago.graph import Call, Collective, Graph, Product, Reduce, Scatter, Update, is_input
 from masago.schedule import library
 from masago.schedule.costs import moving_seconds
-from masago.schedule.products import Matrices, keeps_prologue
+from masago.schedule.matrices import Matrices, keeps_prologue
 from masago.schedule.reads import (
     EXPENSIVE,
     SLIVER,

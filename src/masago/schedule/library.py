@@ -10,7 +10,7 @@ from masago.device import Target
 from masago.device.gemm import MOST, Gemm, Matrix
 from masago.graph import Operation, Product, Shape, View, c_strides
 from masago.ir.dtypes import FLOAT32, FLOAT64
-from masago.schedule.products import LEFT, RIGHT, Matrices
+from masago.schedule.matrices import LEFT, RIGHT, Matrices
 
 REASON = "the device's BLAS multiplies it"
 

@@ -22,7 +22,8 @@ from masago.lowering.rounds import each_index, in_rounds
 from masago.lowering.walk import State, repeat
 from masago.schedule import Body, ceil_div
 from masago.schedule.blocking import round_up
-from masago.schedule.products import LEFT, RIGHT, VECTOR, in_flight, kept_in_flight, kept_stride
+from masago.schedule.matrices import LEFT, RIGHT
+from masago.schedule.products import VECTOR, in_flight, kept_in_flight, kept_stride
 
 _SIDES = LEFT, RIGHT
 

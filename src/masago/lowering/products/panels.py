@@ -19,7 +19,8 @@ from masago.lowering.products.tile import Tile, accumulated
 from masago.lowering.walk import State, repeat
 from masago.schedule import Body, ceil_div
 from masago.schedule.blocking import round_up
-from masago.schedule.products import CPU_TILE, LEFT, RIGHT, VECTOR
+from masago.schedule.matrices import LEFT, RIGHT
+from masago.schedule.products import CPU_TILE, VECTOR
 
 _SMALL_WINDOW = 160  # elements, as in 7 by 7 pixels of three colours
 

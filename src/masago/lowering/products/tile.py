@@ -14,7 +14,7 @@ from masago.lowering.draft import Draft, Lowered, Slot
 from masago.lowering.elements import Elements
 from masago.lowering.walk import State
 from masago.schedule import Body, products
-from masago.schedule.products import LEFT, RIGHT, Matrices
+from masago.schedule.matrices import LEFT, RIGHT, Matrices
 
 
 def accumulated(totals: State, lefts: State, rights: State) -> State:
