@@ -160,6 +160,15 @@ def test_new_sizes_and_numbers_do_not_compile(device):
     assert profile.compiles == 0
 
 
+def test_a_stencil_is_one_also_with_arithmetic_before_its_shift(a):
+    """Fused as a chain of maps, each step would double the kernel."""
+    x = a.numpy()
+    for _ in range(12):
+        a, x = 0.75 * a + mg.roll(0.25 * a, 1, 0), 0.75 * x + np.roll(0.25 * x, 1, 0)
+    assert all(kernel.lowered.text.count("\n") < 4000 for kernel in mg.explain(a).kernels)
+    same(a, x)
+
+
 def test_explain_gives_lines_and_reasons(a):
     once = a.stencil(blur)
     plan = mg.explain(once.stencil(blur))

@@ -275,15 +275,17 @@ class Fusion:
 
     def _upstream(self, place: int) -> tuple[int, bool]:
         """The cost of an element, counted as far as `EXPENSIVE`, and whether a stencil is part of it."""
-        work, pending = 0, [place]
+        work = 0
+        pending: list[tuple[int, Hashable]] = [(place, None)]  # with the last step on the way to each
         steps: dict[int, set[Hashable]] = {}
         while pending and work < EXPENSIVE:
-            place = pending.pop()
+            place, last = pending.pop()
             work += max(cost(self.graph[place].operation), 1)
             for read in self.reads[place]:
+                step = last if read.step is None else read.step  # `2 * u + roll(3 * u)` is a stencil too
                 if read.operand not in steps and not self.in_memory(read.operand):
-                    pending.append(read.operand)
-                steps.setdefault(read.operand, set()).add(read.step)
+                    pending.append((read.operand, step))
+                steps.setdefault(read.operand, set()).add(step)
         return work, any(len(distinct) > 1 for distinct in steps.values())
 
     def _cut_large_kernels(self) -> None:

@@ -302,7 +302,8 @@ def run(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     for excerpts in (False, True):
         stage = Stage(excerpts=excerpts)
         with stage.running():
-            given = [stage.real(x, names[k] if k < len(names) else rest) for k, x in enumerate(args)]
+            # One too many goes as an operand, so that the call itself says what is wrong.
+            given = [stage.real(x, names[k] if k < len(names) else rest or "x") for k, x in enumerate(args)]
             result = function(*given, **{name: stage.real(x, name) for name, x in keywords.items()})
             if excerpts or not stage.has_moving_views or stage.only_viewed(result):
                 return stage.finish(result)
