@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from masago.device import Target
+from masago.ir.dtypes import DType
 from masago.schedule import products
 from masago.schedule.combining import Combiner
 from masago.schedule.costs import plain_seconds
@@ -26,7 +28,7 @@ class _Member(NamedTuple):
 
     stage: Stage
     seconds: float
-    shared_bytes: int = 0
+    shared: Counter[DType]  # the bytes of shared memory
 
 
 def target_for(body: Body, target: Target) -> Target:
@@ -52,14 +54,15 @@ class Bundler(Combiner):
         taken: list[Stage] = []
         members: list[Stage] = []
         room = self.target.max_shared_bytes - 8 * gpu_threads(self.target)
+        shared: Counter[DType] = Counter()  # a workgroup runs only one member, so they overlay theirs
         for stage, member in ready[:_MOST_MEMBERS]:
             guest = self._as_member(stage._replace(body=stage.body._replace(is_guest=True)))
             member = guest if guest and guest.seconds < longest else member
             whole = self.combined([*members, member.stage], "beside")
-            if member.shared_bytes <= room and self.fits(whole) and self.shares_risks(whole):
+            if (shared | member.shared).total() <= room and self.fits(whole) and self.shares_risks(whole):
                 taken.append(stage)
                 members.append(member.stage)
-                room -= member.shared_bytes
+                shared |= member.shared
         if len(taken) < 2 or taken[0] is not stages[0] or not any(stage.body.product for stage in taken):
             return None
         return taken, self.combined(members, "beside")
@@ -72,18 +75,18 @@ class Bundler(Combiner):
             or any(may_fail(entry.operation) for entry in body.graph)
         ):
             return None
-        member = _Member(stage, plain_seconds(body, target))
+        member = _Member(stage, plain_seconds(body, target), Counter())
         if body.product and not (matrices := Matrices.computed_in(body)).is_plain_sum:
             tiles = products.tiles_for(matrices, target)
-            if tiles.splits > 1:
-                return None
-            member = member._replace(shared_bytes=products.shared_bytes(matrices, tiles))
-        elif body.reductions:
+            member.shared[body.product.dtype] = products.shared_bytes(matrices, tiles)
+            # One that goes by chunks is long, and needs its registers and its cores to itself.
+            return member if tiles.splits == 1 and not tiles.chunk else None
+        if body.reductions:
             # On its own it may take several passes, so it becomes the only turn of its blocks.
             size = body.graph[body.reductions[0]].operation.size
             counts = (size >> k for k in range((size & -size).bit_length()))
             seconds, blocks = min((turn_seconds(body, count, target), count) for count in counts)
             alone = self.combined([stage], "turns")
             alone = alone._replace(body=alone.body._replace(blocks=blocks))
-            member = _Member(alone, 2 * target.launch_seconds + seconds)
+            member = _Member(alone, 2 * target.launch_seconds + seconds, Counter())
         return member if member.seconds <= _BRIEF * target.launch_seconds else None
