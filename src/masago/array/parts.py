@@ -42,6 +42,8 @@ def is_in_memory(node: Node) -> bool:
 
 def moves(part: ArrayType, node: Node) -> bool:
     """Whether a small part's offset is to come at run time."""
+    if node.buffer is not None and staging.get():
+        return False  # a constant of a compiled function, which always takes the same parts of it
     return is_in_memory(node) or _wanders(part, node)
 
 
