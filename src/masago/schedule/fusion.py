@@ -25,6 +25,7 @@ from masago.schedule.reads import (
     cost,
     is_expensive,
     may_fail,
+    may_overlap,
     only_moves,
     reads,
     reindexes,
@@ -286,7 +287,7 @@ class Fusion:
                 if read.operand not in steps and not self.in_memory(read.operand):
                     pending.append((read.operand, step))
                 steps.setdefault(read.operand, set()).add(step)
-        return work, any(len(distinct) > 1 for distinct in steps.values())
+        return work, any(map(may_overlap, steps.values()))
 
     def _cut_large_kernels(self) -> None:
         for place, (operation, operands, *_) in enumerate(self.graph):

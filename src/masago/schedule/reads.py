@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from masago import ir
-from masago.graph import Call, Collective, Entry, Excerpt, Map, Operation, Reduce, Scatter, Update
+from masago.graph import Call, Collective, Entry, Excerpt, Map, Operation, Reduce, Scatter, Update, View
 from masago.ir.ranges import Ranges
 
 EXPENSIVE = 100  # additions an element: about what a trip through memory and back costs
@@ -49,6 +50,17 @@ def reads(entry: Entry) -> Iterator[Read]:
                 yield Read(operand, (access, operation.origin, offsets))
             else:
                 yield Read(operand, None)
+
+
+def may_overlap(steps: Collection[Hashable]) -> bool:
+    """Whether reads of one operand are a stencil, and not of separate parts, as of packed weights."""
+    spans = []
+    for view in steps:
+        if not isinstance(view, View):
+            return len(steps) > 1
+        reaches = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True)]
+        spans.append([view.offset + sum(side(x, 0) for x in reaches) for side in (min, max)])
+    return any(last >= first for (_, last), (first, _) in pairwise(sorted(spans)))
 
 
 def cost(operation: Operation) -> int:
