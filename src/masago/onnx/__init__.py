@@ -5,7 +5,8 @@ and `model` calls the functions in `operators`, which `jit` records.
 """
 
 from masago.errors import ModelError
+from masago.onnx import backend
 from masago.onnx.model import Model, load
 from masago.onnx.reading import Port
 
-__all__ = ["Model", "ModelError", "Port", "load"]
+__all__ = ["Model", "ModelError", "Port", "backend", "load"]

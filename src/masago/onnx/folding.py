@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,13 +13,13 @@ from masago.onnx.steps import Step
 
 
 def simplify(graph: Graph) -> None:
-    _prune(graph)
+    prune(graph)
     _fold_constants(graph)
     _fold_batch_norms(graph)
-    _prune(graph)
+    prune(graph)
 
 
-def _prune(graph: Graph) -> None:
+def prune(graph: Graph) -> None:
     wanted, kept = {x.name for x in graph.outputs}, []
     for step in reversed(graph.steps):
         if wanted.intersection(step.outputs):
@@ -44,16 +42,7 @@ def _fold_constants(graph: Graph) -> None:
 def _fold_batch_norms(graph: Graph) -> None:
     """Each goes into the convolution before it, or else becomes one product and one sum."""
     constants = graph.constants
-    uses = Counter([*(x.name for x in graph.outputs), *(x for step in graph.steps for x in step.inputs)])
-    taken = {*uses, *(x.name for x in graph.inputs), *(x for step in graph.steps for x in step.outputs)}
-
-    def constant(value: Any, dtype: Any) -> str:
-        name = f"folded {len(taken)}"
-        while name in taken:
-            name += "'"
-        taken.add(name)
-        constants[name] = value.astype(dtype)
-        return name
+    uses = graph.uses()
 
     def has_constant_parameters(step: Step) -> bool:
         return all(name in constants for name in step.inputs[1:])
@@ -75,10 +64,10 @@ def _fold_batch_norms(graph: Graph) -> None:
                 if weight.shape[:1] != channels or any(x.shape != channels for x in bias):
                     raise ModelError(f"{step.label}: its {scale.size} channels do not suit {before.label}")
                 folded = (weight.T * scale).T, sum(bias) * scale + shift
-                inputs = (before.inputs[0], *(constant(x, weight.dtype) for x in folded))
+                inputs = (before.inputs[0], *(graph.add(x.astype(weight.dtype)) for x in folded))
                 graph.steps[place] = replace(before, inputs=inputs, outputs=step.outputs)
             else:
-                inputs = (source, *(constant(x, statistics[0].dtype) for x in (scale, shift)))
+                inputs = (source, *(graph.add(x.astype(statistics[0].dtype)) for x in (scale, shift)))
                 graph.steps[place] = replace(step, operator=CHANNEL_AFFINE, inputs=inputs, attributes={})
 
 

@@ -10,7 +10,7 @@ import onnx
 
 import masago as mg
 from masago.errors import ModelError
-from masago.onnx import folding, reading, weights
+from masago.onnx import folding, joins, reading, siblings, weights
 from masago.onnx.reading import Graph, Port
 from masago.plain import Plain
 
@@ -21,6 +21,7 @@ class Model(Plain):
     def __init__(self, graph: Graph, device: str | None) -> None:
         self.inputs, self.outputs = graph.inputs, graph.outputs
         folding.simplify(graph)
+        siblings.merge(graph)
         names = folding.known_inputs(graph)
         on_host = folding.host_steps(graph, names)
         self._steps = list(zip(graph.steps, on_host, strict=True))
@@ -61,7 +62,7 @@ class Model(Plain):
             if batch is None:
                 raise
             raise ModelError(f"the model is made for a batch of 1, and not {batch}: {error}") from None
-        return tuple(mg.array(values[port.name], device=self._device) for port in self.outputs)
+        return tuple(mg.array(joins.whole(values[port.name]), device=self._device) for port in self.outputs)
 
     def _accepted(self, port: Port, given: Any) -> Any:
         value: Any

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 import os
+from collections import Counter
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +39,18 @@ class Graph:
     outputs: tuple[Port, ...]
     constants: dict[str, Any]
     steps: list[Step]
+
+    def __post_init__(self) -> None:
+        taken = {*self.constants, *(x.name for x in self.inputs), *(x for s in self.steps for x in s.outputs)}
+        self.new_names = (name for k in count() if (name := f"made {k}") not in taken)
+
+    def add(self, constant: Any) -> str:
+        name = next(self.new_names)
+        self.constants[name] = constant
+        return name
+
+    def uses(self) -> Counter[str]:
+        return Counter([*(x.name for x in self.outputs), *(x for step in self.steps for x in step.inputs)])
 
 
 def parse(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx.ModelProto:

@@ -10,6 +10,7 @@ import numpy as np
 
 import masago as mg
 from masago.errors import ModelError
+from masago.onnx import joins
 from masago.onnx.operators import Operator
 
 
@@ -41,7 +42,7 @@ class Step:
             value, role = values[name], self.operator.role(place)
             if role == "setting":
                 return value.tolist()
-            if on_host or role == "description" or isinstance(value, mg.Array):
+            if on_host or role == "description" or isinstance(value, mg.Array | joins.Joined):
                 return value
             if value.size == 1:  # a number in the kernel, and not a buffer
                 return mg.full(value.shape, value.flat[0], value.dtype, device=device)
@@ -50,9 +51,10 @@ class Step:
         try:
             with np.errstate(all="ignore"):
                 inputs = [given(k, name) for k, name in enumerate(self.inputs)]
-                found = self.operator.function(np if on_host else mg, *inputs, **self.attributes)
-            results = found if isinstance(found, list) else [found]
-            results = [np.asarray(x) for x in results] if on_host else results
+                if on_host:
+                    results = [*map(np.asarray, self.operator.results(np, inputs, self.attributes))]
+                else:
+                    results = joins.results(self.operator, inputs, self.attributes)
             return dict(zip(self.outputs, results, strict=True))
         except (ValueError, TypeError, LookupError, ArithmeticError, MemoryError) as error:
             raise ModelError(f"{self.label}: {error}") from error

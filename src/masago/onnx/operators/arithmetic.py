@@ -20,7 +20,7 @@ def pointwise(name: str, **options: Any) -> Callable[[F], F]:
     """Adds an operator whose inputs broadcast, and whose result keeps their layout."""
 
     def register(function: F) -> F:
-        @operator(name, **options)
+        @operator(name, mixes=lambda *_, **__: (), **options)
         @wraps(function)
         def laid_out(xp: Any, *inputs: Any, **attributes: Any) -> Any:
             arrays = [x for x in inputs if x is not None]

@@ -25,13 +25,18 @@ def _softmax(x: Any, axis: int) -> Any:
     return mg.exp(x - top) / reduce(mg.add, [mg.exp(logit - top) for logit in classes])
 
 
+def _class_axes(x: Any, *, opset: int, axis: int | None = None) -> range:
+    first = normalize_axis_index((1 if opset < 13 else -1) if axis is None else axis, x.ndim)
+    return range(first, x.ndim if opset < 13 else first + 1)
+
+
 def _over_classes(name: str, function: Any) -> None:
-    @operator(name, folds=False)
+    @operator(name, folds=False, mixes=_class_axes)
     def normalised(xp: Any, x: Any, *, opset: int, axis: int | None = None) -> Any:
-        along = normalize_axis_index((1 if opset < 13 else -1) if axis is None else axis, x.ndim)
-        if opset < 13 and along < x.ndim - 1:  # the classes were all the axes from this one on
-            return function(x.reshape(*x.shape[:along], math.prod(x.shape[along:])), along).reshape(x.shape)
-        return in_layout(lambda order, x: function(x, order.index(along)), x)
+        first, *others = _class_axes(x, opset=opset, axis=axis)
+        if others:
+            return function(x.reshape(*x.shape[:first], math.prod(x.shape[first:])), first).reshape(x.shape)
+        return in_layout(lambda order, x: function(x, order.index(first)), x)
 
 
 _over_classes("Softmax", _softmax)

@@ -99,7 +99,7 @@ def spread(xp: Any, x: Any, counts: list[int], whole: bool) -> Any:
 operator("Tile", "repeats")(lambda xp, x, repeats: spread(xp, x, repeats, whole=True))
 
 
-@operator("Concat")
+@operator("Concat", mixes=lambda *_, axis: [axis])
 def concat(xp: Any, *pieces: Any, axis: int) -> Any:
     if len({x.ndim for x in pieces}) > 1:
         raise ValueError(f"the shapes {[x.shape for x in pieces]} differ in their number of axes")
@@ -108,7 +108,7 @@ def concat(xp: Any, *pieces: Any, axis: int) -> Any:
     return in_layout(lambda order, *laid: xp.concatenate(laid, order.index(axis)), *pieces)
 
 
-@operator("Split", "split")
+@operator("Split", "split", mixes=lambda *_, axis=0, **__: [axis])
 def split(xp: Any, x: Any, split: Any = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> Any:
     axis = normalize_axis_index(axis, x.ndim)
     size = x.shape[axis]
@@ -120,13 +120,23 @@ def split(xp: Any, x: Any, split: Any = None, *, outputs: int, axis: int = 0, nu
     return [along(x, axis, slice(end - n, end)) for n, end in zip(split, accumulate(split), strict=True)]
 
 
-@operator("Slice", "starts ends axes steps")
-def sliced(xp: Any, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+def _slices(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> dict[int, slice]:
     axes = normalize_axis_tuple(range(len(starts)) if axes is None else axes, x.ndim)
-    for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(starts), strict=True):
-        # Backwards from before the first element, Python takes nothing and ONNX takes that one.
-        x = along(x, axis, slice(max(start, -x.shape[axis]), end, step))
-    return x
+    # Backwards from before the first element, Python takes nothing and ONNX takes that one.
+    return {
+        axis: slice(max(start, -x.shape[axis]), end, step)
+        for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(starts), strict=True)
+    }
+
+
+def sliced_ranges(x: Any, *settings: Any, **attributes: Any) -> dict[int, range]:
+    return {axis: range(x.shape[axis])[key] for axis, key in _slices(x, *settings, **attributes).items()}
+
+
+@operator("Slice", "starts ends axes steps", mixes=_slices)
+def sliced(xp: Any, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+    keys = _slices(x, starts, ends, axes, steps)
+    return x[(*(keys.get(axis, slice(None)) for axis in range(x.ndim)), ...)]
 
 
 @operator("Gather")

@@ -36,10 +36,16 @@ class Operator:
     descriptions: tuple[str, ...] = ()  # inputs of which only the shape and the dtype matter
     folds: bool = True  # whether it works with NumPy too
     choices: Mapping[str, Callable[[Any], bool]] = field(default_factory=dict)  # tests of attributes
+    # From the same arguments but `xp`, the axes along which an element of the result needs other places.
+    mixes: Callable[..., Iterable[int]] | None = None  # None if it may be any, or they may move
 
     @cached_property
     def parameters(self) -> list[str]:
         return list(inspect.signature(self.function).parameters)[1:]
+
+    def results(self, xp: Any, inputs: Iterable[Any], attributes: Mapping[str, Any]) -> list[Any]:
+        found = self.function(xp, *inputs, **attributes)
+        return found if isinstance(found, list) else [found]
 
     def role(self, place: int) -> str:
         name = self.parameters[place] if place < len(self.parameters) else None
@@ -56,11 +62,12 @@ def operator(
     settings: str = "",
     descriptions: str = "",
     folds: bool = True,
+    mixes: Callable[..., Iterable[int]] | None = None,
     **choices: Callable[[Any], bool],
 ) -> Callable[[F], F]:
     def register(function: F) -> F:
         roles = tuple(settings.split()), tuple(descriptions.split())
-        OPERATORS[name] = Operator(name, function, *roles, folds, choices)
+        OPERATORS[name] = Operator(name, function, *roles, folds, choices, mixes)
         return function
 
     return register

@@ -13,7 +13,7 @@ import masago as mg
 from masago import nn
 from masago.onnx.operators.arithmetic import limit
 from masago.onnx.operators.layout import in_layout, to_first, to_last
-from masago.onnx.operators.table import OPERATORS, among, operator
+from masago.onnx.operators.table import OPERATORS, Operator, among, operator
 
 _PADDINGS = among("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _MOST_TAPS = 25  # of a window that is written out, so that it is a map
@@ -133,18 +133,53 @@ def _padded(x: Any, axis: int, before: int, after: int) -> Any:
     return OPERATORS["Pad"].function(mg, x, [before, after], axes=[axis])
 
 
-def _pooled(x: Any, axes: list[Axis], ceil_mode: int, fill: Any, combine: Any, fold: Any) -> Any:
-    counts = [a.count(ceil_mode) for a in axes]
-    ends = [(count - 1) * a.stride + a.reach for a, count in zip(axes, counts, strict=True)]
-    widths = [(0, 0)] * 2 + [
-        (a.before, max(end - a.before - a.size, 0)) for a, end in zip(axes, ends, strict=True)
-    ]
-    starts = [slice(None)] * 2 + [slice(0, n * a.stride, a.stride) for a, n in zip(axes, counts, strict=True)]
+def _windows(x: Any, order: tuple[int, ...], axes: list[Axis], ceil_mode: int, fill: Any) -> Any:
+    """Of an array whose axes are ONNX's in that order. Further axes lie within a window."""
+    widths, starts = [(0, 0)] * 2, [slice(None)] * 2
+    for a in axes:
+        last = (a.count(ceil_mode) - 1) * a.stride
+        widths.append((a.before, max(last + a.reach - a.before - a.size, 0)))
+        starts.append(slice(0, last + 1, a.stride))
+    x = mg.pad(x, [widths[k] for k in order], constant_values=fill)
+    every = mg.sliding_window_view(x, [a.reach for a in axes], tuple(map(order.index, range(2, x.ndim))))
+    return every[(*(starts[k] for k in order), *(slice(None, None, a.dilation) for a in axes))]
 
+
+def separable_convolutions(
+    xp: Any,
+    x: Any,
+    filters: Any,
+    biases: Any,
+    weights: Any,
+    shifts: Any,
+    *,
+    sizes: list[int],
+    auto_pad: str = "NOTSET",
+    dilations: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> list[Any]:
+    """Several depthwise convolutions of `x`, each with a Relu and a pointwise one, as a batch of products.
+
+    The filters have the axes (row, column, head, channel), and the weights (head, channel, output).
+    """
+    taps = filters.shape[:2]
+    axes = _axes(x, taps, strides, dilations, pads, auto_pad)
+    if x.shape[1] != filters.shape[3]:
+        raise ValueError(f"its weight is for {filters.shape[3]} channels, not {x.shape[1]}")
+    windows = _windows(to_last(x), (0, 2, 3, 1), axes, 0, 0)[None]
+    terms = [windows[..., i, j] * filters[i, j][:, None, None, None] for i, j in np.ndindex(taps)]
+    hidden = nn.relu(reduce(mg.add, terms) + biases[:, None, None, None])
+    y = mg.einsum("gnyxi,gio->gnyxo", hidden, weights) + shifts[:, None, None, None]
+    return [to_first(y[head, ..., :size]) for head, size in enumerate(sizes)]
+
+
+SEPARABLE_CONVOLUTIONS = Operator("SeparableConvolutions", separable_convolutions, folds=False)
+
+
+def _pooled(x: Any, axes: list[Axis], ceil_mode: int, fill: Any, combine: Any, fold: Any) -> Any:
     def compute(order: tuple[int, ...], x: Any) -> Any:
-        x = mg.pad(x, [widths[k] for k in order], constant_values=fill)
-        every = mg.sliding_window_view(x, [a.reach for a in axes], tuple(map(order.index, range(2, x.ndim))))
-        windows = every[(*(starts[k] for k in order), *(slice(None, None, a.dilation) for a in axes))]
+        windows = _windows(x, order, axes, ceil_mode, fill)
         taps = windows.shape[x.ndim :]
         if math.prod(taps) > _MOST_TAPS or (x.dtype == mg.float16 and combine is mg.add):
             return fold(windows, tuple(range(x.ndim, windows.ndim)))
