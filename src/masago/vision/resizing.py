@@ -56,7 +56,7 @@ def sampler(image: Any, height: int, width: int, windows: Any = None) -> Callabl
     """Blends the rows, and gives the element function that blends the columns."""
     rows, columns, channels = image.shape
     # `jit` passes numbers to kernels as arguments, but compiles a shape in.
-    count, height, width = mg.empty((1 if windows is None else len(windows), height, width)).shape
+    count, height, width = mg.empty((1 if windows is None else len(windows), height, width), bool).shape
     row_taps, column_taps = _taps(rows, height), _taps(columns, width)
     ratio, whole = columns // width, windows is None and columns % width == 0
 
