@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import cases, contestants, report, startup
 from benchmarks.contest import case_rows
 from benchmarks.grids import REFERENCES
-from benchmarks.results import MASAGO, MASAGO_ON_CUDA
+from benchmarks.results import MASAGO, MASAGO_ON_CPU, MASAGO_ON_CUDA
 from masago.backends import cuda
 from masago.errors import DeviceError
 from masago.runtime.devices import named
@@ -75,6 +75,9 @@ def line_ups(devices, names):
     found = {device: on(device) for device in devices}
     if "vulkan" in devices and ("cuda" in devices or is_present("cuda")):
         found["vulkan"] |= {MASAGO_ON_CUDA if name == MASAGO else name: x for name, x in on("cuda").items()}
+    for device in devices:
+        if device != "cpu" and MASAGO in names:
+            found[device][MASAGO_ON_CPU] = MASAGO, "cpu"
     return found
 
 

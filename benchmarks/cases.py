@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 from benchmarks import grids
+from benchmarks.frames import FrameToBoxes, Gating
 from benchmarks.grids import SLICES, Size
-from benchmarks.results import COPY, HAND_CUDA, MASAGO_ON_CUDA, Target
+from benchmarks.results import COPY, HAND_CUDA, MASAGO_ON_CPU, MASAGO_ON_CUDA, UNGATED, Target
 from benchmarks.training import MlpEpoch
 from benchmarks.workloads import Chain, HeatStep, Mandelbrot, MapReduce, Matmul, SmallChain, Workload
 
@@ -89,6 +90,9 @@ DEFAULT = [
         for batch in (64, 1, 16, 512)
         for device in ("cuda", "vulkan", "cpu")
     ),
+    *(Case(FrameToBoxes(), device, 640, (Target(3, MASAGO_ON_CPU),)) for device in ("cuda", "vulkan")),
+    Case(FrameToBoxes(), "cpu", 640, (Target(2),)),
+    *(Case(Gating(), device, 640, (Target(3, UNGATED),)) for device in ("cuda", "vulkan", "cpu")),
 ]
 
 # Nobody tunes on these. They show whether the speed carries over to other programs.

@@ -4,13 +4,19 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 from benchmarks import cases
-from benchmarks.results import MASAGO, Row
+from benchmarks.results import MASAGO, MASAGO_ON_CPU, Row
 from benchmarks.turns import Worker, rehearse, time_together, together
 
 
 def case_rows(chosen, line_ups, rounds, time_limit):
     """Cases that share a title are timed together, so that one device can be held against another."""
-    entrants = {entrant for case in chosen for entrant in line_ups[case.device].values()}
+
+    def line_up(case):
+        """The CPU's times are slow to take, so a GPU's row has one only if it is held against that."""
+        wanted = any(target.against == MASAGO_ON_CPU for target in case.targets)
+        return {label: x for label, x in line_ups[case.device].items() if wanted or label != MASAGO_ON_CPU}
+
+    entrants = {entrant for case in chosen for entrant in line_up(case).values()}
     workers = {entrant: Worker(*entrant, time_limit=time_limit) for entrant in sorted(entrants)}
     first_spelling = {case.title: case.full_title for case in reversed(chosen)}
 
@@ -18,7 +24,7 @@ def case_rows(chosen, line_ups, rounds, time_limit):
         """For each label in the case's row, the worker and the title under which it runs the case."""
         return {
             label: (workers[name, device], case.full_title if name == MASAGO else first_spelling[case.title])
-            for label, (name, device) in line_ups[case.device].items()
+            for label, (name, device) in line_up(case).items()
         }
 
     def work_on(some, leave_out=()):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 MASAGO = "masago"
 MASAGO_ON_CUDA = "masago on cuda"  # what Vulkan is held against
+MASAGO_ON_CPU = "masago on cpu"  # what a GPU is held against, where transfers count
+UNGATED = "masago ungated"
 HAND_CUDA = "hand-cuda"
 COPY = "copy"  # not a peer but a limit: it moves as many bytes as the workload must
 
@@ -36,7 +38,11 @@ class Row:
 
     @property
     def fastest_peer(self):
-        peers = [name for name in self.seconds if name not in (MASAGO, MASAGO_ON_CUDA, COPY)]
+        peers = [
+            name
+            for name in self.seconds
+            if name not in (MASAGO, MASAGO_ON_CUDA, MASAGO_ON_CPU, UNGATED, COPY)
+        ]
         return min(peers, key=self.seconds.get, default=None)
 
     def speedup(self, against=None):

@@ -60,7 +60,7 @@ class Steps:
     def _on_host(self, result):
         if isinstance(result, tuple):
             return tuple(map(self._on_host, result))
-        return result if isinstance(result, int | float) else self.contestant.download(result)
+        return result if isinstance(result, int | float | list) else self.contestant.download(result)
 
     def time(self, full_title, rounds):
         return median_time(self._call(full_title), self.contestant.wait, rounds)

@@ -1,8 +1,10 @@
 """The `masago` command, as a user runs it."""
 
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,14 +13,24 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import masago as mg
-from masago.cli import app, commands, hardware
+from masago.cli import app, applications, commands, hardware
 from masago.cli.scenes import Scene
 from masago.errors import DeviceError
 from masago.ir import dtypes
+from masago.vision import faces
 
 
 def run(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+@pytest.fixture(autouse=True)
+def _no_download_and_a_short_epoch(monkeypatch):
+    def offline():
+        raise ValueError("cannot download the model")
+
+    monkeypatch.setattr(faces, "default_model", offline)
+    monkeypatch.setattr(applications, "STEPS", 20)
 
 
 def test_devices_lists_the_cpu_and_accounts_for_cuda():
@@ -97,6 +109,8 @@ def test_bench_measures_a_device_within_80_columns(device):
     assert int(re.search(r"Launch latency +(\d+) us", result.output)[1]) > 0
     for name in ("chain", "sum", "mandelbrot", "heat"):
         assert re.search(rf"{name}( +\d+\.\d+){{5}}x +match", result.output)
+    assert float(re.search(r"Training epoch +([\d.]+) ms", result.output)[1]) > 0
+    assert lines[-1] == "Face detection was not timed: cannot download the model"
 
 
 def doubling(with_masago, tolerance=0):
@@ -109,6 +123,17 @@ def doubling(with_masago, tolerance=0):
 def short_bench(monkeypatch):
     monkeypatch.setattr(commands, "WORKLOADS", [doubling(lambda x: x + x)])
     monkeypatch.setattr(commands, "bandwidth", lambda limit: hardware.Bandwidth(1 << 20, 1e9))
+
+
+def test_bench_times_the_detector(short_bench):
+    assert "is no file" in run("bench", "--model", "absent.onnx").output
+    model = Path(os.environ.get("MASAGO_DATA", ""), "models/version-slim-320.onnx")
+    if not model.is_file():
+        pytest.skip("MASAGO_DATA has no UltraFace model")
+    result = run("bench", "--device", "cpu", "--model", model)
+    assert result.exit_code == 0, result.output
+    assert float(re.search(r"Face detection +([\d.]+) ms", result.output)[1]) > 0
+    assert max(map(len, result.output.splitlines()[1:])) <= 80
 
 
 def test_bench_takes_every_device_by_default(short_bench):

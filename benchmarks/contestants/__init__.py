@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from benchmarks.results import COPY, HAND_CUDA, MASAGO
+from benchmarks.results import COPY, HAND_CUDA, MASAGO, UNGATED
 
 
 class Entry(NamedTuple):
@@ -17,6 +17,9 @@ class Entry(NamedTuple):
 
 ENTRIES = {
     MASAGO: Entry("with_masago:Masago", "masago", ("cuda", "vulkan", "cpu"), caches_on_disk=True),
+    UNGATED: Entry("face_pipelines:Ungated", "masago", ("cuda", "vulkan", "cpu"), caches_on_disk=True),
+    "pillow+onnxruntime": Entry("face_pipelines:WithPillow", "onnxruntime", ("cpu",)),
+    "opencv+onnxruntime": Entry("face_pipelines:WithOpenCv", "cv2", ("cpu",)),
     COPY: Entry("with_cupy:DeviceCopy", "cupy", ("cuda",)),
     HAND_CUDA: Entry("hand_cuda:HandCuda", "cupy", ("cuda",)),
     "cupy": Entry("with_cupy:CuPy", "cupy", ("cuda",)),

@@ -105,6 +105,14 @@ class Masago(ArrayCompiler):
 
         return call
 
+    def frame_to_boxes(self, model, frames):
+        detector = mg.vision.FaceDetector(model, self.device)
+        return lambda: [detector.detect(frame) for frame in frames]
+
+    def gating(self, model, frames):
+        detector = mg.vision.FaceDetector(model, self.device)
+        return lambda: list(map(mg.vision.MotionGate(detector).detect, frames))
+
     def converge(self, _, u):
         return partial(mg.jit(settle), u)
 

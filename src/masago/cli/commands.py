@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -72,13 +73,19 @@ def bench(
         list[str] | None,
         typer.Option(help="Such as cpu, cuda:1 or vulkan:pi. Repeat it for several.", show_default="all"),
     ] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="An UltraFace ONNX file.", show_default="download slim-320")
+    ] = None,
 ) -> None:
-    """Measure each device's bandwidth and latency, and time a few workloads beside NumPy."""
+    """Measure each device's bandwidth and latency, and time a few workloads, training and face detection."""
+    if model and not model.is_file():
+        _fail(f"the model {model} is no file")
+    model, why_no_faces = _face_model(model)
     names = list(dict.fromkeys(device or mg.devices()))
     failed = []
     for name in names:
         try:
-            _bench_device(named(name) or automatic())
+            _bench_device(named(name) or automatic(), model)
         except BrokenPipeError:
             raise
         except Exception as error:  # whatever is wrong with one device, the others are still worth timing
@@ -88,6 +95,8 @@ def bench(
         for scene in WORKLOADS:
             typer.echo(f"{scene.name}: {scene.description}")
         typer.echo("All in float32. The speed-up counts the upload and the readback too.")
+        if why_no_faces:
+            typer.echo(f"Face detection was not timed: {why_no_faces}")
     if failed:
         raise typer.Exit(1)
 
@@ -152,7 +161,18 @@ def _describe(device: Device) -> str:
     return "; ".join(notes)
 
 
-def _bench_device(device: Device) -> None:
+def _face_model(given: Path | None) -> tuple[Path | None, str]:
+    """The model, or else why there is none."""
+    try:
+        import_module("masago.onnx")
+        return given or mg.vision.faces.default_model(), ""
+    except (ImportError, ValueError) as error:
+        return None, str(error)
+
+
+def _bench_device(device: Device, model: Path | None) -> None:
+    from masago.cli import applications  # the other commands start sooner without it
+
     typer.echo(f"{device.name}: {_describe(device)}")
     with mg.device(device.name):
         size, speed = bandwidth(device.compiler.target.max_buffer_bytes)
@@ -169,6 +189,15 @@ def _bench_device(device: Device) -> None:
         table.add_row(name, *times, *_verdict(run))
     Console().print(table)
     _require_equal(runs)
+    with mg.device(device.name):
+        epoch = f"{applications.STEPS} steps of {applications.BATCH} digits, 784-128-10"
+        typer.echo(f"  Training epoch    {applications.epoch_seconds() * 1e3:.1f} ms, {epoch}")
+        if model:
+            seconds = applications.detection_seconds(model, device.name)
+            typer.echo(
+                f"  Face detection    {seconds * 1e3:.2f} ms, from a 640x480 frame to boxes, with transfers"
+            )
+    typer.echo()
 
 
 def _show_scenes(folder: Path) -> None:

@@ -37,7 +37,7 @@ class Face(NamedTuple):
 
 def default_model() -> Path:
     """UltraFace's slim-320, which is downloaded the first time."""
-    return fetch(MODEL_URL, MODEL_SHA256, "models", "Name the model's file instead.")
+    return fetch(MODEL_URL, MODEL_SHA256, "models", "Give the path of a copy as the model.")
 
 
 class FaceDetector:
