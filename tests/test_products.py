@@ -87,6 +87,21 @@ def test_prologue_and_epilogue_share_the_kernel(device):
     agree(layer, *arrays)
 
 
+def test_a_long_epilogue_is_not_repeated_for_each_sum_of_a_large_block(device, monkeypatch):
+    def program(xp, a):
+        z = a @ a.T
+        for _ in range(70):
+            z = z ^ (z >> 3)
+        return z
+
+    a = whole((64, 24), "i4")
+    if not target().lockstep:
+        monkeypatch.setattr(products, "tiles_for", lambda *_: products.Tiles((8, 8), (64, 64)))
+        monkeypatch.setattr("masago.schedule.rows.plain_seconds", lambda *_: 0)
+    assert kernel_count(program(mg, mg.asarray(a))) == 1 + (not target().lockstep)
+    agree(program, a)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_tiling(device, seed, monkeypatch):
     rng = random.Random(seed)

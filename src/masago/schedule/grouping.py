@@ -11,8 +11,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from graphlib import TopologicalSorter
 from itertools import filterfalse
+from operator import or_
 from typing import NamedTuple
 
 from masago.device import Target
@@ -22,7 +24,8 @@ from masago.schedule.costs import plain_seconds
 from masago.schedule.fusion import Cone, Fusion, members
 from masago.schedule.library import gemm_for
 from masago.schedule.merging import Merger, block
-from masago.schedule.reads import SLIVER, may_fail
+from masago.schedule.products import takes_epilogue
+from masago.schedule.reads import SLIVER, cost, may_fail
 from masago.schedule.rows import Rows, rows_seconds
 from masago.schedule.scatters import without_needless_sorts
 from masago.schedule.stages import Body, Stage, subgraph
@@ -143,12 +146,23 @@ class _Grouper:
                 and not gemm_for(result, fusion.target)
                 and (result.size, group.key.risks) == (operation.size, risks)
                 and all(aligned for source, aligned in sources.items() if self.home[source] is group)
+                and self._has_room_after(group, cone)
                 and self._join(group, cone, [place], group.epilogue)
             ):
                 return
         sibling = self.open.get(key)
         if sibling is None or not self._join(sibling, cone, [place], sibling.roots):
             self.home[place] = self.open[key] = _Group(key, cone, [place])
+
+    def _has_room_after(self, group: _Group, cone: Cone) -> bool:
+        """Whether a reduction's epilogue may grow by that much."""
+        graph, cones = self.fusion.graph, self.fusion.cones
+        product = graph[group.roots[0]].operation
+        if not isinstance(product, Product):
+            return True
+        after = reduce(or_, (cones[place] for place in group.epilogue), cone)
+        additions = sum(cost(graph[place].operation) for place in members(after.computed))
+        return takes_epilogue(product, additions, self.fusion.target)
 
     def _risks(self, cone: Cone) -> list[int]:
         entries = (self.fusion.graph[place] for place in members(cone.computed))

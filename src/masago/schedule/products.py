@@ -13,13 +13,16 @@ from itertools import product as combinations
 from typing import NamedTuple
 
 from masago.device import Target
+from masago.graph import Product
 from masago.schedule.blocking import even_share, round_up
 from masago.schedule.matrices import LEFT, PACKING, RIGHT, Matrices
+from masago.schedule.reads import EXPENSIVE
 from masago.schedule.tiling import ceil_div, gpu_threads, power_above
 
 VECTOR = 4  # neighbours that a thread loads together, and terms that it adds in one trip
 
 _LONGEST_SUM = 1 << 13  # terms that a thread adds in turn, which bounds the error and suits a watchdog
+_MOST_EPILOGUE = 6400  # additions in all its copies, which take a few seconds to compile
 
 # A CPU's block is this many rows of two registers, which leaves four of sixteen for the operands.
 _CPU_ROWS = 6
@@ -62,6 +65,15 @@ def tiles_for(matrices: Matrices, target: Target) -> Tiles:
     if target.lockstep:
         return _cpu_tiles(matrices, target)
     return min(gpu_options(matrices, target), key=lambda tiles: seconds(matrices, tiles, target))
+
+
+def takes_epilogue(product: Product, additions: int, target: Target) -> bool:
+    """Its code is repeated for each sum that a thread stores, and a long one would take long to compile."""
+    if additions < EXPENSIVE or (matrices := Matrices.of(product)).is_plain_sum:
+        return True
+    tiles = tiles_for(matrices, target)
+    copies = tiles.block[LEFT] if target.lockstep else ceil_div(math.prod(tiles.block), tiles.slices)
+    return tiles.splits > 1 or additions * copies <= _MOST_EPILOGUE
 
 
 def _with_splits(tiles: Tiles, matrices: Matrices, wanted: int) -> Tiles:

@@ -24,6 +24,7 @@ from masago.schedule import Body, ceil_div
 from masago.schedule.blocking import round_up
 from masago.schedule.matrices import LEFT, RIGHT
 from masago.schedule.products import VECTOR, in_flight, kept_in_flight, kept_stride
+from masago.schedule.reads import EXPENSIVE
 
 _SIDES = LEFT, RIGHT
 
@@ -150,7 +151,9 @@ class Blocks(Tile):
                     totals = accumulated(totals, *factors)
             return totals
 
-        return in_rounds(self.draft, self.share, step, in_flight(self.tiles), totals, trips)
+        # A long prologue hides its own loads, and each copy of it is slow to compile.
+        is_long = any(self.matrices.costs[side] >= EXPENSIVE for side in _SIDES if side != self.tiles.kept)
+        return in_rounds(self.draft, self.share, step, 1 if is_long else in_flight(self.tiles), totals, trips)
 
     def staged(self, totals: State) -> State:
         chunk, count = self.tiles.chunk, ceil_div(self.share, self.tiles.chunk)
