@@ -88,3 +88,18 @@ def test_a_failure_spoils_only_what_depends_on_it(eager):
     same(totals, a.numpy().sum(1, "i4"))
     with pytest.raises(AssertionError):
         centred.numpy()
+
+
+def test_what_one_kernel_loads_and_another_computes(eager, monkeypatch):
+    """A node that is stored to keep a kernel small is still computed by those that were sized before."""
+    monkeypatch.setattr("masago.schedule.fusion._MAX_NODES", 4)
+    monkeypatch.setattr(rows, "plain_seconds", lambda *_: 0)
+
+    def program(xp, a):
+        shared, square = ((a + 1) ^ 5) * 3, a @ a
+        first = shared @ square
+        return first, shared @ (square.T + 2)
+
+    a = sample((16, 16), "i4")
+    for result, expected in zip(mg.eval(program(mg, mg.asarray(a))), program(np, a)):
+        same(result, expected)

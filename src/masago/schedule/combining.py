@@ -8,11 +8,18 @@ from functools import cached_property
 from typing import Any, Literal
 
 from masago.device import Target
-from masago.graph import Graph
+from masago.graph import Graph, is_input
 from masago.schedule.reads import may_fail
 from masago.schedule.stages import Body, Stage, subgraph
 
 _LOOK_AHEAD = 96  # kernels
+
+
+def _keeps_its_inputs(body: Body) -> bool:
+    """Not if one part loads what an earlier kernel stored, while another computes that for itself."""
+    parts = body.steps or body.turns or body.beside
+    made = {place for part in parts for place in part.outputs}
+    return all(x in made or is_input(body.graph[x].operation) for part in parts for x in part.inputs)
 
 
 class Combiner(ABC):
@@ -54,7 +61,11 @@ class Combiner(ABC):
     def fits(self, stage: Stage) -> bool:
         numbers = sum(entry.number_count for entry in stage.body.graph)
         buffers = len(stage.inputs) + len(stage.outputs)
-        return buffers < self.target.max_buffers and numbers <= self.target.max_scalars // 2
+        return (
+            buffers < self.target.max_buffers
+            and numbers <= self.target.max_scalars // 2
+            and _keeps_its_inputs(stage.body)
+        )
 
     @cached_property
     def _risks(self) -> list[int]:
