@@ -7,8 +7,10 @@ import pytest
 from compare import DTYPES, agree, kernel_count, same, sample, target
 
 import masago as mg
+from masago.backends.vulkan.profiles import PI
 from masago.lowering import lower
 from masago.schedule import products
+from masago.schedule.matrices import Matrices
 
 
 def whole(shape, dtype="f4", seed=0):
@@ -100,6 +102,14 @@ def test_a_long_epilogue_is_not_repeated_for_each_sum_of_a_large_block(device, m
         monkeypatch.setattr("masago.schedule.rows.plain_seconds", lambda *_: 0)
     assert kernel_count(program(mg, mg.asarray(a))) == 1 + (not target().lockstep)
     agree(program, a)
+
+
+def test_a_costly_prologue_keeps_each_workgroup_short_of_a_watchdog():
+    a = mg.ones((4, 300_000), "f4")
+    matrices = Matrices.of((a @ a.T)._cell[0].operation)._replace(costs=(2000, 2000))
+    for tiles in products.gpu_options(matrices, PI.target):
+        additions = 2000 * sum(tiles.tile) * tiles.share(matrices)
+        assert additions * PI.target.cores / PI.target.additions_per_second < 0.1
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product as combinations
+from operator import mul
 from typing import NamedTuple
 
 from masago.device import Target
@@ -22,6 +23,7 @@ from masago.schedule.tiling import ceil_div, gpu_threads, power_above
 VECTOR = 4  # neighbours that a thread loads together, and terms that it adds in one trip
 
 _LONGEST_SUM = 1 << 13  # terms that a thread adds in turn, which bounds the error and suits a watchdog
+_LONGEST_WORKGROUP = 0.05  # seconds in its prologues, where there is a watchdog
 _MOST_EPILOGUE = 6400  # additions in all its copies, which take a few seconds to compile
 
 # A CPU's block is this many rows of two registers, which leaves four of sixteen for the operands.
@@ -155,10 +157,20 @@ def gpu_options(matrices: Matrices, target: Target) -> Iterator[Tiles]:
         for tiles in (plain, *(plain._replace(chunk=n) for n in chunks), *kept):
             # Some room is left for the exchanges of a target that cannot shuffle.
             if shared_bytes(matrices, tiles) <= target.max_shared_bytes - 8 * threads:
-                yield _with_splits(tiles, matrices, 1)
+                least = _splits_for_a_watchdog(matrices, tiles, target)
+                yield _with_splits(tiles, matrices, least)
                 idle = 2 * target.cores // math.prod(tiles.counts(matrices))
-                if tiles.kept is None and (splits := min(idle, depth // (16 * slices))) > 1:
+                if tiles.kept is None and (splits := min(idle, depth // (16 * slices))) > least:
                     yield _with_splits(tiles, matrices, splits)
+
+
+def _splits_for_a_watchdog(matrices: Matrices, tiles: Tiles, target: Target) -> int:
+    """A launch can be cut only between workgroups, and costly prologues would make each a long one."""
+    if not target.watchdog or tiles.kept is not None:
+        return 1
+    computed = tiles.tile if tiles.chunk else [n * gpu_threads(target) // tiles.slices for n in tiles.block]
+    additions = matrices.extents[3] * sum(map(mul, matrices.costs, computed))
+    return max(math.ceil(additions * target.cores / target.additions_per_second / _LONGEST_WORKGROUP), 1)
 
 
 def seconds(matrices: Matrices, tiles: Tiles, target: Target) -> float:
