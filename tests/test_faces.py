@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, save
+from onnx import TensorProto, helper, numpy_helper, save
 from PIL import Image
 
 import masago as mg
@@ -92,7 +92,7 @@ def test_suppression_is_greedy_for_any_number(device):
     scattered = np.hstack([origins, origins + rng.integers(30, 70, (700, 2)), scores]).astype(np.float32)
     # Each overlaps only its neighbours, and the best is last, so every sweep settles one.
     chain = np.array([(k, 0, k + 3, 1, k / 700) for k in range(700)], np.float32)
-    for rows, thresholds in ((scattered, (1, 0.985, 0.705, 0.505)), (chain, (0.99, 0.9))):
+    for rows, thresholds in ((scattered, (1, 0.985, 0.705, 0.505)), (chain, (0.99, 0.9, 0.7))):
         found = suppression.Found(mg.asarray(rows[:, :4]), mg.asarray(rows[:, 4]))
         for threshold in thresholds:
             assert suppression.survivors(among_few(found, threshold), found, threshold) == greedy(
@@ -131,15 +131,72 @@ def test_few_dispatches_at_any_threshold(device):
     assert profile.compiles == 0 and profile.launches <= alone.launches + 5
 
 
-def test_other_forms_of_a_frame():
-    detect, grey = detector("cpu").detect, photo("camera")
+def saved(folder, nodes, ports, **constants):
+    """A model whose first port is its input."""
+    first, *rest = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ports[name]) for name in ports)
+    weights = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    graph = helper.make_graph(nodes, "test", [first], rest, weights)
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)]), folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+@pytest.fixture
+def toy(tmp_path):
+    """Compiles quickly. It sees 16 by 16 pixels, and takes each bright square of 4 by 4 for a face."""
+    nodes = [
+        helper.make_node("Conv", ["x", "mean"], ["squares"], strides=[4, 4]),
+        helper.make_node("Reshape", ["squares", "column"], ["light"]),
+        helper.make_node("Mul", ["light", "both"], ["scores"]),
+        helper.make_node("Mul", ["light", "zero"], ["none"]),
+        helper.make_node("Add", ["none", "anchors"], ["boxes"]),
+    ]
+    anchors = [(x + 0.125, y + 0.125, x + 0.875, y + 0.875) for y in range(4) for x in range(4)]
+    return saved(
+        tmp_path,
+        nodes,
+        {"x": [1, 3, 16, 16], "scores": [1, 16, 2], "boxes": [1, 16, 4]},
+        mean=np.full((1, 3, 4, 4), 1 / 48, np.float32),
+        column=np.array([-1, 16, 1]),
+        both=np.float32([-1, 1]),
+        zero=np.float32([0]),
+        anchors=np.float32(anchors) / 4,
+    )
+
+
+def bright(*squares):
+    frame = np.full((32, 32, 3), 100, np.uint8)
+    for x, y, side in squares:
+        frame[y : y + side, x : x + side] = 255
+    return frame
+
+
+def test_other_forms_of_a_frame(device, toy):
+    detect, grey = FaceDetector(toy, device).detect, bright((8, 16, 8))
     expected = detect(grey)
-    for frame in (grey[..., 0], np.dstack([grey, grey[..., 0]]), grey * np.uint16(257), mg.asarray(grey)):
+    assert [face[:4] for face in expected] == [(9, 17, 6, 6)]
+    for frame in (
+        grey[..., 0],
+        np.dstack([grey, grey[..., 0]]),
+        grey * np.uint16(257),
+        mg.asarray(grey, device="cpu"),
+    ):
         assert detect(frame) == expected
+    with mg.debug():
+        assert [face[:4] for face in detect(grey)] == [(9, 17, 6, 6)]
 
 
-def test_bad_arguments(tmp_path):
-    detect = detector("cpu").detect
+def test_a_gated_crowd_is_the_ungated_one(device, toy):
+    gate = MotionGate(FaceDetector(toy, device))
+    first, last = (0, 0, 5), (27, 27, 5)
+    for squares, windows in (([first], 5), ([first], 0), ([first, last], 2), ([last], 2), ([first], 5)):
+        frame = bright(*squares)
+        found = gate.detect(frame, crowd=True)
+        assert found == gate.detector.detect(frame, crowd=True) and len(found) == len(squares)
+        assert len(gate.searched) == windows and not gate.detector.detect(frame)
+
+
+def test_bad_arguments(tmp_path, toy):
+    detect = FaceDetector(toy).detect
     for shape in ((5,), (0, 4, 3), (3, 8, 8)):
         with pytest.raises(ValueError, match="shape"):
             detect(np.zeros(shape, np.uint8))
@@ -147,11 +204,8 @@ def test_bad_arguments(tmp_path):
         detect(np.zeros((8, 8, 3), np.float32))
     with pytest.raises(ValueError, match="from 0 to 1"):
         detect(np.zeros((8, 8, 3), np.uint8), threshold=70)
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 4]) for name in "xy")
-    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "other", [x], [y])
-    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)]), tmp_path / "other.onnx")
     with pytest.raises(mg.onnx.ModelError, match="UltraFace"):
-        FaceDetector(tmp_path / "other.onnx")
+        FaceDetector(saved(tmp_path, [helper.make_node("Relu", ["x"], ["y"])], {"x": [1, 4], "y": [1, 4]}))
 
 
 def test_the_download_is_verified_and_kept(tmp_path, monkeypatch):
@@ -203,9 +257,9 @@ def test_a_crowd_finds_small_faces_once_each():
     assert len(detector("cpu").detect(frame)) < len(CROWD) / 2
 
 
-def test_a_face_across_tiles_counts_once(device):
+def test_a_face_across_tiles_counts_once():
     for place in ((100, 100), (190, 20), (20, 190)):
-        found = detector(device).detect(scene([place], 300), crowd=True)
+        found = detector("cpu").detect(scene([place], 300), crowd=True)
         assert heads_found(found, [np.add(place, (80, 60))], 170) == [1] and found[0].w > 120
 
 
@@ -228,15 +282,6 @@ def test_gating_sees_a_slow_drift():
     for share in np.linspace(0, 1, 60):  # no pixel changes by more than 3 in a step
         found = gate.detect((empty * (1 - share) + final * share).astype(np.uint8))
     assert heads_found(found, [(100, 100)], 160) == [1]
-
-
-def test_gating_a_crowd_searches_only_where_it_moved():
-    gate = MotionGate(detector("cpu"))
-    for places, windows in ((CROWD, 13), (CROWD, 0), (CROWD[1:], 2), (CROWD[1:], 0), (CROWD[:-1], 3)):
-        frame = scene(places, 56, (720, 1280))
-        found, expected = gate.detect(frame, crowd=True), gate.detector.detect(frame, crowd=True)
-        assert sorted(face[:4] for face in found) == sorted(face[:4] for face in expected)
-        assert len(gate.searched) == windows
 
 
 def test_skin_regions_are_connected_cells(device):

@@ -65,16 +65,26 @@ def sampler(image: Any, height: int, width: int, windows: Any = None) -> Callabl
         return origin * length, extent * length
 
     def down(k: int, channel: int, row: int, column: int) -> Any:
-        first, centre, reach = _places(row, *span(k, 1, rows), height, rows)
-        return _blend(lambda at: image[at, column, channel], first, centre, reach, rows, row_taps)
+        triangle = _triangle(row, *span(k, 1, rows), height, rows)
+        return _blend(lambda at: image[min(max(at, 0), rows - 1), column, channel], triangle, rows, row_taps)
 
     short = mg.fromfunction(down, (count, channels, height, columns))
 
     def across(k: int, channel: int, row: int, column: int) -> Any:
-        first, centre, reach = _places(column, *span(k, 0, columns), width, columns)
-        if whole:  # a CPU then loads vectors, where it would gather
-            first = ratio * column - ratio // 2
-        return _blend(lambda at: short[k, channel, row, at], first, centre, reach, columns, column_taps)
+        def read(at: int) -> Any:
+            if whole:  # an index that is not clamped lets a CPU load vectors, where it would gather
+                return short[k, channel, row, at] if 0 <= at < columns else _ZERO
+            return short[k, channel, row, min(max(at, 0), columns - 1)]
+
+        if whole:
+            triangle = (
+                ratio * column - ratio // 2,
+                np.float32(ratio // 2 + (ratio - 1) / 2),
+                np.float32(ratio),
+            )
+        else:
+            triangle = _triangle(column, *span(k, 0, columns), width, columns)
+        return _blend(read, triangle, columns, column_taps)
 
     return across
 
@@ -82,23 +92,25 @@ def sampler(image: Any, height: int, width: int, windows: Any = None) -> Callabl
 def _taps(before: int, after: int) -> Sequence[int]:
     """Element functions unroll a loop over a tuple."""
     count = max(math.ceil(2 * before / after), 2)
-    return tuple(range(count)) if count <= 8 else range(count)
+    return tuple(range(count)) if count <= 16 else range(count)
 
 
-def _places(index: int, origin: Any, extent: Any, after: int, before: int) -> tuple[Any, ...]:
-    """The first input that counts, and the middle and half the base of the triangle."""
+def _triangle(index: int, origin: Any, extent: Any, after: int, before: int) -> tuple[int, Any, Any]:
+    """The first input that counts, the distance from there to the peak, and half the base."""
     scale = extent * np.float32(1 / after)
     centre = origin + (np.float32(index) + _HALF) * scale - _HALF
     reach = max(scale, _ONE)
-    return min(max(int(np.int32(np.floor(centre - reach))), -before), before) + 1, centre, reach
+    first = np.floor(centre - reach) + _ONE
+    return int(min(max(np.int32(first), -before), before)), centre - first, reach
 
 
-def _blend(read: Any, first: int, centre: Any, reach: Any, length: int, taps: Sequence[int]) -> Any:
+def _blend(read: Any, triangle: tuple[int, Any, Any], length: int, taps: Sequence[int]) -> Any:
+    first, peak, reach = triangle
     total = weights = _ZERO
     for tap in taps:
-        at = first + tap
-        weight = reach - abs(np.float32(at) - centre)
-        if weight > 0 and 0 <= at < length:
-            total += weight * np.float32(read(at))
-            weights += weight
-    return total / weights
+        weight = reach - abs(np.float32(tap) - peak)
+        weight = weight if weight > 0 and 0 <= first + tap < length else _ZERO
+        value = np.float32(read(first + tap))
+        total += weight * value if weight else _ZERO  # a NaN beyond the triangle must not spread
+        weights += weight
+    return total * (_ONE / weights)

@@ -19,7 +19,6 @@ import masago as mg
 OVERLAP = np.float32(0.3)  # of the union
 _WORDS = 8
 _SLOTS = 32 * _WORDS
-_SWEEPS = 12  # each settles at least one more link of a chain of overlaps
 _DROPPED, _UNSETTLED = np.float32(0), np.float32(np.inf)  # in place of a score
 _NONE, _ONE = np.uint32(0), np.uint32(1)
 
@@ -68,8 +67,8 @@ def among_few(found: Found, threshold: float) -> Any:
         kept, settled = _settle(rivals, count)
         if not settled:
             return _UNSETTLED
-        own, bit = min(int(rivals[-2, slot]), last), _ONE << np.uint32(slot % 32)
-        if not any(slot // 32 == word and kept[word] & bit for word in range(len(kept))):
+        own = min(int(rivals[-2, slot]), last)
+        if not any([word & bit for word, bit in zip(kept, _bit(np.uint32(slot)), strict=True)]):
             return _DROPPED
         return found.boxes[own, min(column, 3)] if column < 4 else found.scores[own]
 
@@ -128,28 +127,31 @@ def _count(bits: Any) -> Any:
 def _settle(rivals: Any, count: Any) -> tuple[list[Any], bool]:
     """The bits of the kept. A candidate is settled once a rival is kept, or all its rivals are dropped."""
     kept, dropped = [_NONE] * _WORDS, [_NONE] * _WORDS
-    settled = False
-    for _ in range(_SWEEPS if count <= _SLOTS else 0):
-        settled = True
+    slot, left = _NONE, count
+    # Each sweep settles at least one more link of a chain of overlaps. The literal bound spares a small GPU
+    # from running the kernel in slices.
+    for _ in range(1024 if count <= _SLOTS else 0):
+        own = _bit(slot)
+        done = beaten = waiting = _NONE
         for word in range(len(kept)):
-            for place in range(min(int(count) - 32 * word, 32)):
-                bit = _ONE << np.uint32(place & 31)
-                if (kept[word] | dropped[word]) & bit:
-                    continue
-                beaten = waiting = _NONE
-                for other in range(len(kept)):
-                    bits = rivals[other, 32 * word + (place & 31)]
-                    beaten |= bits & kept[other]
-                    waiting |= bits & ~dropped[other]
-                if beaten:
-                    dropped[word] |= bit
-                elif waiting:
-                    settled = False
-                else:
-                    kept[word] |= bit
-        if settled:
+            bits = rivals[word, min(int(slot), rivals.shape[1] - 1)]
+            done |= own[word] & (kept[word] | dropped[word])
+            beaten |= bits & kept[word]
+            waiting |= bits & ~dropped[word]
+        if not done and (beaten or not waiting):
+            for word in range(len(kept)):
+                kept[word] |= _NONE if beaten else own[word]
+                dropped[word] |= own[word] if beaten else _NONE
+            left -= _ONE
+        if not left:
             break
-    return kept, settled
+        slot = slot + _ONE if slot + _ONE < count else _NONE
+    return kept, not left
+
+
+def _bit(slot: Any) -> list[Any]:
+    """Words in which only this slot's bit is set."""
+    return [_ONE << (slot & 31) if slot >> 5 == word else _NONE for word in range(_WORDS)]
 
 
 @mg.jit
