@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -150,6 +152,64 @@ def mnist(
         raise
     except (DeviceError, ValueError, OSError) as error:
         _fail(str(error))
+
+
+@app.command()
+def faces(
+    source: Annotated[
+        str, typer.Argument(help="A camera such as 0, /dev/video0 or picamera; a video or picture; or -.")
+    ],
+    device: _DeviceOption = None,
+    model: Annotated[
+        Path | None, typer.Option(help="An UltraFace ONNX file.", show_default="download slim-320")
+    ] = None,
+    output: Annotated[Path | None, typer.Option(help="A video or picture file for the frames.")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each frame.")] = False,
+    threshold: Annotated[float, typer.Option(min=0, max=1, help="The least score of a face.")] = 0.7,
+    crowd: Annotated[bool, typer.Option("--crowd", help="Also search tiles, for small faces.")] = False,
+    motion: Annotated[bool, typer.Option("--motion", help="Search only where the picture changes.")] = False,
+    motion_level: Annotated[float, typer.Option(min=0, help="The least change that counts, of 255.")] = 8,
+    size: Annotated[str | None, typer.Option(help="Of a camera's or of raw frames, such as 640x480.")] = None,
+    format: Annotated[str | None, typer.Option(help="yuyv, mjpeg, rgb, grey or grey16.")] = None,
+    fps: Annotated[float | None, typer.Option(help="Of a camera or of raw frames.")] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Treat a file or pipe as a camera: drop frames rather than lag.")
+    ] = False,
+    frames: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
+    window: Annotated[bool, typer.Option(help="Show the frames.")] = True,
+) -> None:
+    """Find and count faces. In the window, D switches between the CPU and the GPU, and Q quits."""
+    from masago.cli.faces import TITLE, Settings, Watcher
+
+    try:
+        if output and output.exists() and Path(source).exists() and output.samefile(source):
+            raise ValueError(f"{output} is the source: name another file for the output")
+        chosen = (named(device) or automatic()).name
+        settings = Settings(model, chosen, threshold, crowd, motion, motion_level, json)
+        with ExitStack() as stack:
+            camera = mg.vision.Camera(source, size=_size(size), format=format, fps=fps, live=live or None)
+            watcher = Watcher(stack.enter_context(camera), settings, _complain)
+            stack.callback(watcher.report)
+            if output:
+                watcher.file = stack.enter_context(mg.vision.Display(output, fps=camera.fps))
+            if window:
+                try:
+                    watcher.window = stack.enter_context(mg.vision.Display(title=TITLE))
+                except (mg.vision.NoScreenError, ImportError) as error:
+                    _complain(f"{error}. Going on without a window.")
+            watcher.run(frames)
+    except BrokenPipeError:
+        raise
+    except (DeviceError, ValueError, OSError, ImportError, NotImplementedError) as error:
+        _fail(str(error))
+
+
+def _size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)x(\d+)", text.lower())):
+        raise ValueError(f"a size is the width and the height, such as 640x480, not {text}")
+    return int(match[1]), int(match[2])
 
 
 def _describe(device: Device) -> str:

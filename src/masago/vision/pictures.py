@@ -45,7 +45,7 @@ def yuyv_to_rgb(yuyv: Any, *, width: int | None = None, full_range: bool = False
         u, v = np.int32(rows[line, x // 2 * 4 + 1]) - 128, np.int32(rows[line, x // 2 * 4 + 3]) - 128
         red, green, blue = v * red_v, -u * green_u - v * green_v, u * blue_u
         tint = red if colour == 0 else green if colour == 1 else blue
-        return np.uint8(min(max((y * luma + tint + 32768) >> 16, 0), 255))
+        return np.uint8(np.clip((y * luma + tint + 32768) >> 16, 0, 255))
 
     # A row of bytes is one axis, since a last one of 3 would leave a CPU's vectors nearly empty.
     rgb: mg.Array = mg.fromfunction(channel, (height, 3 * columns))

@@ -32,6 +32,9 @@ class Window:
         if driver in _INVISIBLE_DRIVERS and driver != os.environ.get("SDL_VIDEODRIVER"):
             pygame.display.quit()
             raise NoScreenError("there is no screen")
+        if driver == "x11":
+            # X needs no OpenGL to show pixels, and its libraries can keep a Vulkan driver from loading.
+            os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")
         self._title = title
         self._window: Any = None
         self._frame: Any = None
