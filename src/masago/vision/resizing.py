@@ -101,7 +101,7 @@ def _triangle(index: int, origin: Any, extent: Any, after: int, before: int) -> 
     centre = origin + (np.float32(index) + _HALF) * scale - _HALF
     reach = max(scale, _ONE)
     first = np.floor(centre - reach) + _ONE
-    return int(min(max(np.int32(first), -before), before)), centre - first, reach
+    return int(np.clip(np.int32(first), -before, before)), centre - first, reach
 
 
 def _blend(read: Any, triangle: tuple[int, Any, Any], length: int, taps: Sequence[int]) -> Any:

@@ -68,7 +68,7 @@ def among_few(found: Found, threshold: float) -> Any:
         if not settled:
             return _UNSETTLED
         own = min(int(rivals[-2, slot]), last)
-        if not any([word & bit for word, bit in zip(kept, _bit(np.uint32(slot)), strict=True)]):
+        if not any(word & bit for word, bit in zip(kept, _bit(np.uint32(slot)), strict=True)):
             return _DROPPED
         return found.boxes[own, min(column, 3)] if column < 4 else found.scores[own]
 
