@@ -13,9 +13,8 @@ from masago.schedule.combining import Combiner
 from masago.schedule.costs import plain_seconds
 from masago.schedule.matrices import Matrices
 from masago.schedule.reads import may_fail
-from masago.schedule.rows import can_take_turns, turn_seconds
+from masago.schedule.rows import can_take_turns, halvings, turn_seconds
 from masago.schedule.stages import Body, Stage
-from masago.schedule.tiling import gpu_threads
 
 _BRIEF = 12  # launches' time
 _GUESTS = 16  # the parts into which the cores are divided
@@ -53,7 +52,7 @@ class Bundler(Combiner):
         longest = max(member.seconds for _, member in ready)
         taken: list[Stage] = []
         members: list[Stage] = []
-        room = self.target.max_shared_bytes - 8 * gpu_threads(self.target)
+        room = products.shared_room(self.target)
         shared: Counter[DType] = Counter()  # a workgroup runs only one member, so they overlay theirs
         for stage, member in ready[:_MOST_MEMBERS]:
             guest = self._as_member(stage._replace(body=stage.body._replace(is_guest=True)))
@@ -84,8 +83,7 @@ class Bundler(Combiner):
         if body.reductions:
             # On its own it may take several passes, so it becomes the only turn of its blocks.
             size = body.graph[body.reductions[0]].operation.size
-            counts = (size >> k for k in range((size & -size).bit_length()))
-            seconds, blocks = min((turn_seconds(body, count, target), count) for count in counts)
+            seconds, blocks = min((turn_seconds(body, count, target), count) for count in halvings(size))
             alone = self.combined([stage], "turns")
             alone = alone._replace(body=alone.body._replace(blocks=blocks))
             member = _Member(alone, 2 * target.launch_seconds + seconds, Counter())

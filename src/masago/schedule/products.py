@@ -136,6 +136,11 @@ def shared_bytes(matrices: Matrices, tiles: Tiles) -> int:
     return count * matrices.product.dtype.itemsize
 
 
+def shared_room(target: Target) -> int:
+    """Some is left for the exchanges of a target that cannot shuffle."""
+    return target.max_shared_bytes - 8 * gpu_threads(target)
+
+
 def gpu_options(matrices: Matrices, target: Target) -> Iterator[Tiles]:
     _, rows, columns, depth = matrices.extents
     threads, itemsize = gpu_threads(target), matrices.product.dtype.itemsize
@@ -155,8 +160,7 @@ def gpu_options(matrices: Matrices, target: Target) -> Iterator[Tiles]:
         chunks = [n for n in (8, 16) if stages and min(tall, wide) * n >= VECTOR * threads]
         kept = [plain._replace(kept=side) for side in (LEFT, RIGHT) if matrices.costs[side]]
         for tiles in (plain, *(plain._replace(chunk=n) for n in chunks), *kept):
-            # Some room is left for the exchanges of a target that cannot shuffle.
-            if shared_bytes(matrices, tiles) <= target.max_shared_bytes - 8 * threads:
+            if shared_bytes(matrices, tiles) <= shared_room(target):
                 least = _splits_for_a_watchdog(matrices, tiles, target)
                 yield _with_splits(tiles, matrices, least)
                 idle = 2 * target.cores // math.prod(tiles.counts(matrices))

@@ -56,6 +56,11 @@ def can_take_turns(body: Body) -> bool:
     )
 
 
+def halvings(count: int) -> list[int]:
+    """The numbers of blocks worth trying, where any that divides `count` would do."""
+    return [count >> k for k in range((count & -count).bit_length())]
+
+
 def turn_seconds(body: Body, blocks: int, target: Target) -> float:
     """Without a launch. Infinite where sums would be too long to be accurate."""
     results, terms, team = Turn.of(body, blocks, target)
@@ -137,7 +142,7 @@ class Rows(Combiner):
         most = {
             math.gcd(_most_blocks(first, ()), n) for x in readers if (n := _most_blocks(x, first.outputs))
         }
-        counts = {n >> k for n in most for k in range((n & -n).bit_length())}
+        counts = {count for n in most for count in halvings(n)}
         runs = [run for blocks in sorted(counts) if (run := self._run(stages, blocks))]
         return max(runs, key=lambda run: run[0])[1:] if runs else None
 
