@@ -239,5 +239,5 @@ def test_a_paced_stream_into_a_real_window(screen, photo):
         xdotool("key", "q")
         status, report = live.ended()
     assert status == 0 and re.search(f"cpu: {STAGES}", report)
-    assert f"{gpus[0]}: " in report if gpus else "no GPU" in report
+    assert f"{gpus[0]}, while compiling" in report if gpus else "no GPU" in report
     assert report.count(f"{len(list(Camera('out.mp4')))} frames, with up to 1 face") == 1

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -18,6 +17,7 @@ import masago as mg
 from masago import vision
 
 _STAGES = ("capture", "detect", "draw", "show")
+_WARMING_FRAMES = 2  # of each mode: they compile, and would swamp the times of the others
 _RATE_FRAMES = 20  # over which the frames a second are counted
 TITLE = "masago faces (D: CPU or GPU, C: crowd, M: motion gating, Q: quit)"
 
@@ -33,15 +33,6 @@ class Settings:
     json: bool
 
 
-@dataclass
-class _Times:
-    """One device's seconds. A frame that compiles would swamp the others, and is counted apart."""
-
-    stages: Any = field(default_factory=lambda: np.zeros(len(_STAGES)))
-    frames: int = 0
-    first: float = 0.0
-
-
 class Watcher:
     """Finds the faces in each frame of a camera, and passes them to a window, a file and standard output."""
 
@@ -51,8 +42,10 @@ class Watcher:
         self.file: vision.Display | None = None
         self._gates: dict[str, vision.MotionGate] = {}
         self._gpu = None if settings.device == "cpu" else settings.device
-        self._times: dict[str, _Times] = defaultdict(_Times)
-        self._warm: set[tuple[Any, ...]] = set()
+        self._modes: Counter[tuple[Any, ...]] = Counter()
+        # Both by the device, and whether it was warming up.
+        self._seconds: dict[tuple[str, bool], Any] = defaultdict(lambda: np.zeros(len(_STAGES)))
+        self._timed: Counter[tuple[str, bool]] = Counter()
         self._recent: deque[float] = deque(maxlen=_RATE_FRAMES + 1)
         self._frames = self._most = 0
         self._use(settings.device)
@@ -79,6 +72,7 @@ class Watcher:
     def _obey(self, keys: list[str]) -> bool:
         """Whether the window is still open."""
         for key in keys:
+            self._recent.clear()
             if key == "d":
                 self._switch_device()
             elif key == "c":
@@ -97,7 +91,8 @@ class Watcher:
     def _process(self, time: float, frame: mg.Array, start: float) -> None:
         settings, gate = self.settings, self._gates[self.settings.device]
         mode = (settings.device, settings.crowd, settings.motion, frame.shape)
-        if mode not in self._warm:
+        self._modes[mode] += 1
+        if warming := self._modes[mode] <= _WARMING_FRAMES:
             self._recent.clear()
         marks = [start, perf_counter()]
         with mg.device(settings.device):
@@ -116,13 +111,8 @@ class Watcher:
         marks.append(perf_counter())
         self._frames, self._most = self._frames + 1, max(self._most, len(faces))
         self._recent.append(marks[-1])
-        times = self._times[settings.device]
-        if mode in self._warm:
-            times.stages += [end - begin for begin, end in pairwise(marks)]
-            times.frames += 1
-        else:
-            times.first += marks[-1] - start
-            self._warm.add(mode)
+        self._seconds[settings.device, warming] += np.diff(marks)
+        self._timed[settings.device, warming] += 1
 
     def _annotated(self, frame: mg.Array, faces: list[vision.Face]) -> mg.Array:
         words = [_counted(len(faces), "face"), self.settings.device]
@@ -140,12 +130,13 @@ class Watcher:
         lines = [most if self._frames == 1 else f"{self._frames} frames, with up to {most}"]
         if self.camera.live:
             lines[0] += f"; {_counted(self.camera.dropped, 'stale frame')} dropped"
-        for device, times in self._times.items():
-            if times.frames:
-                means = times.stages / times.frames
-                stages = ", ".join(f"{name} {x * 1e3:.2f} ms" for name, x in zip(_STAGES, means, strict=True))
+        for (device, warming), count in sorted(self._timed.items()):
+            means = self._seconds[device, warming] / count
+            stages = ", ".join(f"{name} {x * 1e3:.2f} ms" for name, x in zip(_STAGES, means, strict=True))
+            if warming:
+                lines.append(f"{device}, while compiling ({_counted(count, 'frame')}): {stages}")
+            else:
                 lines.append(f"{device}: {stages} a frame, or {1 / means.sum():.1f} fps")
-            lines.append(f"{device}: {times.first * 1e3:.0f} ms for the first frame, which also compiles")
         typer.echo("\n".join(lines), err=self.settings.json)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,13 @@ class Window:
 
     def __init__(self, title: str) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        if sys.platform == "linux" and not os.environ.keys() & {"XDG_RUNTIME_DIR", "WAYLAND_DISPLAY"}:
+            os.environ.setdefault("SDL_VIDEODRIVER", "x11,kmsdrm")  # Wayland would print an error
         pygame = self._pygame = require("pygame")
         try:
             pygame.display.init()
         except pygame.error as error:
-            raise NoScreenError(f"there is no screen: {error}") from None
+            raise NoScreenError(f"there is no screen ({error})") from None
         driver = pygame.display.get_driver()
         if driver in _INVISIBLE_DRIVERS and driver != os.environ.get("SDL_VIDEODRIVER"):
             pygame.display.quit()
