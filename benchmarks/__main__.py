@@ -66,6 +66,12 @@ def is_present(device):
     return True
 
 
+def is_ready(case):
+    if lack := case.workload.lack():
+        print(f"Leaving out {case.full_title} on {case.device}: {lack}", file=sys.stderr)
+    return not lack
+
+
 def line_ups(devices, names):
     """For each device, what its rows call each contestant, and that one's name and device."""
 
@@ -89,6 +95,7 @@ def measured_rows(arguments):
         for case in cases.CASES
         if case.workload.name == name and case.device in devices and arguments.rows.search(case.full_title)
     ]
+    chosen = [case for case in chosen if is_ready(case)]
     yield from case_rows(chosen, line_ups(devices, arguments.only), arguments.rounds, arguments.time_limit)
     if STARTUP in arguments.workloads:
         for device in startup.DEVICES:

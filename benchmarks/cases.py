@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from benchmarks import grids
+from benchmarks.faces import Faces
 from benchmarks.frames import FrameToBoxes, Gating
 from benchmarks.grids import SLICES, Size
 from benchmarks.results import COPY, HAND_CUDA, MASAGO_ON_CPU, MASAGO_ON_CUDA, UNGATED, Target
@@ -90,6 +91,9 @@ DEFAULT = [
         for batch in (64, 1, 16, 512)
         for device in ("cuda", "vulkan", "cpu")
     ),
+    Case(Faces(), "cuda", 1, (Target(2),)),
+    Case(Faces(), "vulkan", 1),
+    Case(Faces(), "cpu", 1, (Target(1),)),
     *(Case(FrameToBoxes(), device, 640, (Target(3, MASAGO_ON_CPU),)) for device in ("cuda", "vulkan")),
     Case(FrameToBoxes(), "cpu", 640, (Target(2),)),
     *(Case(Gating(), device, 640, (Target(3, UNGATED),)) for device in ("cuda", "vulkan", "cpu")),

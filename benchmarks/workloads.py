@@ -28,6 +28,9 @@ class Workload:
     def spelt(self, spelling):
         return self
 
+    def lack(self):
+        """Why it cannot run here, if so."""
+
     def reference(self, size):
         """Does the slow part of the check, if there is one, ahead of time."""
 

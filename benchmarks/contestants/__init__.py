@@ -28,6 +28,7 @@ ENTRIES = {
     "numba": Entry("with_numba:Numba", "numba", ("cpu",)),
     "jax": Entry("with_jax:Jax", "jax", ("cuda", "cpu"), tunes_on=("cuda",)),
     "jax-unrolled": Entry("with_jax:UnrolledJax", "jax", ("cuda", "cpu"), tunes_on=("cuda",)),
+    "onnxruntime": Entry("with_onnxruntime:OnnxRuntime", "onnxruntime", ("cpu",), tunes_on=("cpu",)),
     "torch.compile": Entry(
         "with_torch:TorchCompile", "torch", ("cuda", "cpu"), ("cuda",), caches_on_disk=True
     ),

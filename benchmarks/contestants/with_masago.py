@@ -3,7 +3,7 @@
 from functools import partial
 
 import masago as mg
-from benchmarks import formulas, steps
+from benchmarks import faces, formulas, steps
 from benchmarks.cases import STENCIL
 from benchmarks.contestants.base import ArrayCompiler
 from benchmarks.training import RATE
@@ -118,3 +118,6 @@ class Masago(ArrayCompiler):
 
     def mlp_epoch(self, images, labels, *params):
         return partial(mg.jit(epoch), params, images, labels)
+
+    def faces(self, frames):
+        return partial(mg.onnx.load(faces.model_path(), device=self.device), frames)

@@ -1,9 +1,11 @@
 """PyTorch, under `torch.compile` for fixed shapes, with its loops in CUDA graphs."""
 
+from functools import partial
+
 import torch
 import torch._inductor.config
 
-from benchmarks import steps
+from benchmarks import faces, steps
 from benchmarks.contestants.base import ArrayCompiler
 from benchmarks.training import RATE
 
@@ -17,6 +19,32 @@ def _pad(u, widths):
     for width in widths:
         sides = [width, width, *sides]  # from the last axis to the first
     return torch.nn.functional.pad(u, sides)
+
+
+def _convolve(*arrays, strides, pads, dilations, group, **_):
+    return torch.nn.functional.conv2d(
+        *arrays, stride=strides, padding=pads[:2], dilation=dilations, groups=group
+    )
+
+
+def _slice(x, starts, ends, axes):
+    return x[(slice(None),) * axes[0] + (slice(starts[0], ends[0]),)]
+
+
+_OPERATORS = {
+    "Add": torch.add,
+    "Concat": lambda *pieces, axis: torch.cat(pieces, axis),
+    "Conv": _convolve,
+    "Div": torch.div,
+    "Exp": torch.exp,
+    "Mul": torch.mul,
+    "Relu": torch.relu,
+    "Reshape": torch.reshape,
+    "Slice": _slice,
+    "Softmax": lambda x, axis: torch.softmax(x, axis),
+    "Sub": torch.sub,
+    "Transpose": lambda x, perm: x.permute(perm),
+}
 
 
 class TorchCompile(ArrayCompiler):
@@ -71,6 +99,23 @@ class TorchCompile(ArrayCompiler):
                 optimiser.step()
             return tuple(x.detach().t() for x in params)
 
+        return _graphed(run) if self.device == "cuda" else run
+
+    def faces(self, frames):
+        torch.backends.cudnn.benchmark = True
+        nodes, arrays = faces.folded()
+        constants = {
+            k: self.upload(x.copy()) if x.dtype.kind == "f" else x.tolist() for k, x in arrays.items()
+        }
+
+        @self.compile
+        def network(frames):
+            values = {**constants, "input": frames}
+            for operator, inputs, output, attributes in nodes:
+                values[output] = _OPERATORS[operator](*[values[name] for name in inputs], **attributes)
+            return values["scores"], values["boxes"]
+
+        run = partial(network, frames)
         return _graphed(run) if self.device == "cuda" else run
 
 
