@@ -47,7 +47,7 @@ def results(operator: Operator, inputs: Sequence[Any], attributes: Mapping[str, 
         if list(ranges) == [joined.axis] and ranges[joined.axis] in joined.ranges:
             return [joined.pieces[joined.ranges.index(ranges[joined.axis])]]
     if operator.name == "Concat" and _can_wait(inputs, attributes["axis"]):
-        return [Joined(inputs, attributes["axis"] % inputs[0].ndim)]
+        return [Joined([*map(whole, inputs)], attributes["axis"] % inputs[0].ndim)]
     return operator.results(mg, map(whole, inputs), attributes)
 
 

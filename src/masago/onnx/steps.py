@@ -40,9 +40,9 @@ class Step:
             if not name:
                 return None
             value, role = values[name], self.operator.role(place)
-            if role == "setting":
+            if role == "setting" and self.operator.parameters[place] not in self.operator.descriptions:
                 return value.tolist()
-            if on_host or role == "description" or isinstance(value, mg.Array | joins.Joined):
+            if on_host or role != "operand" or isinstance(value, mg.Array | joins.Joined):
                 return value
             if value.size == 1:  # a number in the kernel, and not a buffer
                 return mg.full(value.shape, value.flat[0], value.dtype, device=device)

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 import masago as mg
 from masago import nn
 from masago.onnx.operators.layout import elementwise, in_layout
+from masago.onnx.operators.shapes import along
 from masago.onnx.operators.table import F, among, operator, require_room
 
 
@@ -129,6 +130,11 @@ def cast_like(xp: Any, x: Any, like: Any, saturate: int = 1, round_mode: str = "
     return elementwise(lambda x: x.astype(like.dtype), x)
 
 
+def widened(x: Any) -> Any:
+    """float16 would overflow in a sum of squares or of exponentials."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
+
+
 def _extreme(xp: Any, x: Any, greatest: bool, **where: Any) -> Any:
     if x.size:
         return x.max(**where) if greatest else x.min(**where)
@@ -154,7 +160,7 @@ def _reduction(name: str, function: Callable[..., Any]) -> None:
         axes = normalize_axis_tuple(axes or (() if noop_with_empty_axes else range(x.ndim)), x.ndim)
 
         def compute(order: tuple[int, ...], x: Any) -> Any:
-            return function(xp, x, axis=tuple(map(order.index, axes)), keepdims=True).astype(x.dtype)
+            return function(xp, widened(x), axis=tuple(map(order.index, axes)), keepdims=True).astype(x.dtype)
 
         result = in_layout(compute, x)
         return result if keepdims else result.squeeze(axes)
@@ -182,6 +188,18 @@ def _position(name: str) -> None:
 _position("ArgMax")
 _position("ArgMin")
 
+
+@operator("CumSum", "axis")
+def running_sum(xp: Any, x: Any, axis: Any, exclusive: int = 0, reverse: int = 0) -> Any:
+    (axis,) = normalize_axis_tuple(axis, x.ndim)
+    x = xp.flip(x, axis) if reverse else x
+    if exclusive:
+        x = along(xp.pad(x, [(int(k == axis), 0) for k in range(x.ndim)]), axis, slice(-1))
+    sums = xp.cumsum(x, axis, x.dtype)
+    return xp.flip(sums, axis) if reverse else sums
+
+
+operator("Einsum", folds=False)(lambda xp, *operands, equation: xp.einsum(equation, *operands))
 operator("MatMul", folds=False)(lambda xp, a, b: a @ b)
 
 
@@ -196,7 +214,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    y = (a.T if transA else a) @ (b.T if transB else b)
+    y = (a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b)
     y = y if alpha == 1 else alpha * y
     if c is not None and beta != 0:
         y = y + (c if beta == 1 else beta * c)

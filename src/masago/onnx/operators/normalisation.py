@@ -10,7 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import masago as mg
 from masago import nn
+from masago.onnx.operators.arithmetic import widened
 from masago.onnx.operators.layout import elementwise, in_layout, per_channel
+from masago.onnx.operators.shapes import along
 from masago.onnx.operators.table import Operator, among, operator
 
 _FEW_CLASSES = 4
@@ -20,9 +22,17 @@ def _softmax(x: Any, axis: int) -> Any:
     """Over a few classes it is written out, so that it is a map and fuses with its neighbours."""
     if not 0 < x.shape[axis] <= _FEW_CLASSES:
         return nn.softmax(x, axis)
-    classes = [x[(*[slice(None)] * axis, slice(k, k + 1))] for k in range(x.shape[axis])]
+    classes = [along(x, axis, slice(k, k + 1)) for k in range(x.shape[axis])]
     top = reduce(mg.maximum, classes)
     return mg.exp(x - top) / reduce(mg.add, [mg.exp(logit - top) for logit in classes])
+
+
+def _log_softmax(x: Any, axis: int) -> Any:
+    """The greatest class's 1 is left out of the sum, where it would round the others away."""
+    shifted = x - x.max(axis, keepdims=True)
+    is_top = shifted == 0
+    rest = mg.where(is_top, 0, mg.exp(shifted)).sum(axis, keepdims=True)
+    return shifted - mg.log1p(is_top.sum(axis, x.dtype, keepdims=True) - 1 + rest)
 
 
 def _class_axes(x: Any, *, opset: int, axis: int | None = None) -> range:
@@ -31,16 +41,19 @@ def _class_axes(x: Any, *, opset: int, axis: int | None = None) -> range:
 
 
 def _over_classes(name: str, function: Any) -> None:
+    def rounded(x: Any, axis: int) -> Any:
+        return function(widened(x), axis).astype(x.dtype, copy=False)
+
     @operator(name, folds=False, mixes=_class_axes)
     def normalised(xp: Any, x: Any, *, opset: int, axis: int | None = None) -> Any:
         first, *others = _class_axes(x, opset=opset, axis=axis)
         if others:
-            return function(x.reshape(*x.shape[:first], math.prod(x.shape[first:])), first).reshape(x.shape)
-        return in_layout(lambda order, x: function(x, order.index(first)), x)
+            return rounded(x.reshape(*x.shape[:first], math.prod(x.shape[first:])), first).reshape(x.shape)
+        return in_layout(lambda order, x: rounded(x, order.index(first)), x)
 
 
 _over_classes("Softmax", _softmax)
-_over_classes("LogSoftmax", nn.log_softmax)
+_over_classes("LogSoftmax", _log_softmax)
 
 
 def scale_and_shift(xp: Any, *statistics: Any, epsilon: float) -> tuple[Any, Any]:
@@ -70,7 +83,7 @@ def _standardised(xp: Any, x: Any, axes: range, epsilon: float) -> tuple[Any, An
     def mean(x: Any) -> Any:
         return in_layout(lambda order, x: x.mean(tuple(map(order.index, axes)), keepdims=True), x)
 
-    wide = x.astype(xp.float32) if x.dtype == xp.float16 else x
+    wide = widened(x)
     centre = mean(wide)
     offset = elementwise(xp.subtract, wide, centre)
     inverse = 1 / xp.sqrt(mean(elementwise(xp.square, offset)) + epsilon)
@@ -108,13 +121,19 @@ def layer_norm(
     return [y, *(value.astype(xp.float32) for value in statistics)][:outputs]
 
 
+@operator("LpNormalization", p=among(1, 2))
+def lp_norm(xp: Any, x: Any, axis: int = -1, p: int = 2) -> Any:
+    total = (abs(widened(x)) ** p).sum(axis, keepdims=True)
+    return xp.where(total == 0, 0, x / (total if p == 1 else xp.sqrt(total))).astype(x.dtype, copy=False)
+
+
 @operator("LRN", folds=False)
 def local_response_norm(
     xp: Any, x: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
     def compute(order: tuple[int, ...], x: Any) -> Any:
         widths = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in order]
-        sums = mg.sliding_window_view(mg.pad(x * x, widths), size, order.index(1)).sum(-1)
-        return x / (bias + alpha / size * sums) ** beta
+        sums = mg.sliding_window_view(mg.pad(mg.square(widened(x)), widths), size, order.index(1)).sum(-1)
+        return (x / (bias + alpha / size * sums) ** beta).astype(x.dtype, copy=False)
 
     return in_layout(compute, x)

@@ -42,7 +42,7 @@ def constant_of_shape(xp: Any, shape: list[int], value: Any = None) -> Any:
     return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape)
 
 
-@operator("Range")
+@operator("Range", "start limit delta", "start limit delta")
 def arange(xp: Any, start: Any, limit: Any, delta: Any, stash_type: int = 1) -> Any:
     count = max(math.ceil((limit.item() - start.item()) / delta.item()), 0)
     require_room(np, [count])
@@ -153,6 +153,25 @@ def gather_elements(xp: Any, x: Any, indices: Any, axis: int = 0) -> Any:
     return xp.take_along_axis(x[part], indices, axis)
 
 
+def _coordinates(indices: Any) -> tuple[Any, ...]:
+    return tuple(indices[..., k] for k in range(indices.shape[-1]))
+
+
+@operator("GatherND", folds=False)
+def gather_nd(xp: Any, x: Any, indices: Any, batch_dims: int = 0) -> Any:
+    batches = np.indices(indices.shape[:-1], np.int32, sparse=True)[:batch_dims]
+    return x[(*batches, *_coordinates(indices))]
+
+
+@operator("ScatterND", folds=False, reduction=among("none", "add"))
+def scatter_nd(xp: Any, x: Any, indices: Any, updates: Any, reduction: str = "none") -> Any:
+    if reduction == "add":
+        return xp.scatter_add(x, _coordinates(indices), updates)
+    result = xp.array(x)
+    result[_coordinates(indices)] = updates
+    return result
+
+
 @operator("TopK", "k", folds=False)
 def top_k(xp: Any, x: Any, k: Any, *, outputs: int, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
     axis, count = normalize_axis_index(axis, x.ndim), k if isinstance(k, int) else k[0]
@@ -168,8 +187,10 @@ def pad(xp: Any, x: Any, pads: Any, value: Any = None, axes: Any = None, mode: s
     axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
     widths = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        wanted = before + x.shape[axis] + after
         x = along(x, axis, slice(max(-before, 0), after if after < 0 else None))
-        widths[axis] = max(before, 0), max(after, 0)
+        first = min(max(before, 0), wanted)  # one side may crop what the other adds
+        widths[axis] = first, wanted - x.shape[axis] - first
     require_room(xp, [size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)])
     fill = {"constant_values": np.ravel(value or 0)[0].item()} if mode == "constant" else {}
     return in_layout(lambda order, x: xp.pad(x, [widths[k] for k in order], mode, **fill), x)

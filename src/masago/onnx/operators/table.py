@@ -33,7 +33,7 @@ class Operator:
     name: str
     function: Callable[..., Any]
     settings: tuple[str, ...] = ()  # inputs that arrive as Python numbers and lists
-    descriptions: tuple[str, ...] = ()  # inputs of which only the shape and the dtype matter
+    descriptions: tuple[str, ...] = ()  # inputs that arrive as they are, for their shapes or dtypes
     folds: bool = True  # whether it works with NumPy too
     choices: Mapping[str, Callable[[Any], bool]] = field(default_factory=dict)  # tests of attributes
     # From the same arguments but `xp`, the axes along which an element of the result needs other places.

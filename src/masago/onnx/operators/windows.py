@@ -11,9 +11,10 @@ import numpy as np
 
 import masago as mg
 from masago import nn
-from masago.onnx.operators.arithmetic import limit
-from masago.onnx.operators.layout import in_layout, to_first, to_last
-from masago.onnx.operators.table import OPERATORS, Operator, among, operator
+from masago.onnx.operators.arithmetic import limit, widened
+from masago.onnx.operators.layout import elementwise, in_layout, per_channel, to_first, to_last
+from masago.onnx.operators.shapes import pad
+from masago.onnx.operators.table import OPERATORS, Operator, among, operator, require_room
 
 _PADDINGS = among("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _MOST_TAPS = 25  # of a window that is written out, so that it is a map
@@ -66,6 +67,12 @@ def _axes(x: Any, taps: Sequence[int], strides: Any, dilations: Any, pads: Any, 
 def _convolved(x: Any, weight: Any, bias: Any, axes: list[Axis], groups: int) -> Any:
     if len(axes) == 1:
         return _convolved(x[:, :, None], weight[:, :, None], bias, [Axis(1, 1, 1, 1), *axes], groups)[:, :, 0]
+    if len(axes) == 3:
+        windows = _windows(x, tuple(range(5)), axes, 0, 0)
+        windows = windows.reshape(len(x), groups, -1, *windows.shape[2:])
+        y = mg.einsum("ngizyxdhw,goidhw->ngozyx", windows, weight.reshape(groups, -1, *weight.shape[1:]))
+        y = y.reshape(len(x), -1, *y.shape[3:])
+        return y if bias is None else y + per_channel(bias, y)
     y = nn.conv2d(
         to_last(x),
         weight,
@@ -79,7 +86,7 @@ def _convolved(x: Any, weight: Any, bias: Any, axes: list[Axis], groups: int) ->
     return to_first(y)
 
 
-@operator("Conv", folds=False, auto_pad=_PADDINGS, kernel_shape=lambda taps: len(taps) <= 2)
+@operator("Conv", folds=False, auto_pad=_PADDINGS, kernel_shape=lambda taps: len(taps) <= 3)
 def convolution(
     xp: Any,
     x: Any,
@@ -96,7 +103,7 @@ def convolution(
     return _convolved(x, weight, bias, _axes(x, weight.shape[2:], strides, dilations, pads, auto_pad), group)
 
 
-@operator("ConvTranspose", folds=False, auto_pad=_PADDINGS, kernel_shape=lambda taps: len(taps) <= 2)
+@operator("ConvTranspose", folds=False, auto_pad=_PADDINGS, kernel_shape=lambda taps: len(taps) <= 3)
 def transposed_convolution(
     xp: Any,
     x: Any,
@@ -126,11 +133,12 @@ def transposed_convolution(
         x = _padded(x, k + 1, a.reach - 1 - before, full - after - a.size * a.stride)
     grouped = weight.reshape(group, -1, *weight.shape[1:]).swapaxes(1, 2)
     flipped = mg.flip(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, weight.ndim)))
-    return _convolved(to_first(x), flipped, bias, [Axis(0, a.taps, 1, a.dilation) for a in axes], group)
+    x = to_first(x)
+    return _convolved(x, flipped, bias, _axes(x, taps, None, dilations, None, "NOTSET"), group)
 
 
 def _padded(x: Any, axis: int, before: int, after: int) -> Any:
-    return OPERATORS["Pad"].function(mg, x, [before, after], axes=[axis])
+    return pad(mg, x, [before, after], axes=[axis])
 
 
 def _windows(x: Any, order: tuple[int, ...], axes: list[Axis], ceil_mode: int, fill: Any) -> Any:
@@ -181,7 +189,7 @@ def _pooled(x: Any, axes: list[Axis], ceil_mode: int, fill: Any, combine: Any, f
     def compute(order: tuple[int, ...], x: Any) -> Any:
         windows = _windows(x, order, axes, ceil_mode, fill)
         taps = windows.shape[x.ndim :]
-        if math.prod(taps) > _MOST_TAPS or (x.dtype == mg.float16 and combine is mg.add):
+        if math.prod(taps) > _MOST_TAPS:
             return fold(windows, tuple(range(x.ndim, windows.ndim)))
         return reduce(combine, [windows[(..., *tap)] for tap in np.ndindex(taps)])
 
@@ -219,7 +227,7 @@ def average_pool(
     strides: Any = None,
 ) -> Any:
     axes = _axes(x, kernel_shape, strides, dilations, pads, auto_pad)
-    sums = _pooled(x, axes, ceil_mode, 0, mg.add, mg.sum)
+    sums = _pooled(widened(x), axes, ceil_mode, 0, mg.add, mg.sum)
 
     def counted(a: Axis) -> Any:
         """How many elements each window along the axis has."""
@@ -227,10 +235,10 @@ def average_pool(
         first, end = (-a.before, a.size + a.after) if count_include_pad else (0, a.size)
         return ((first <= places) & (places < end)).sum(1)
 
-    counts = reduce(np.multiply.outer, map(counted, axes)).astype(x.dtype)
-    if counts.min() == counts.max():
-        return in_layout(lambda _, sums: sums / counts.flat[0], sums)
-    return in_layout(lambda _, sums, counts: sums / counts, sums, mg.asarray(counts))
+    require_room(np, [a.count(ceil_mode) + a.taps for a in axes])
+    counts = reduce(np.multiply.outer, map(counted, axes)).astype(sums.dtype)
+    divisor = counts.flat[0] if counts.min() == counts.max() else mg.asarray(counts)
+    return elementwise(lambda sums, divisor: (sums / divisor).astype(x.dtype, copy=False), sums, divisor)
 
 
 def _global(name: str, reduction: str) -> None:
