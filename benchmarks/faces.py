@@ -9,12 +9,12 @@ import numpy as np
 
 from benchmarks.workloads import Workload, random
 
-_FILE = "models/version-slim-320.onnx"
+MODEL = "models/version-slim-320.onnx"
 _FLOAT32_ERROR, _TF32_ERROR = 1e-4, 2e-2
 
 
-def model_path():
-    return Path(os.environ.get("MASAGO_DATA", ""), _FILE)
+def data(name):
+    return Path(os.environ.get("MASAGO_DATA", ""), name)
 
 
 def session(threads, save_to=None):
@@ -22,7 +22,7 @@ def session(threads, save_to=None):
     import onnxruntime
 
     # The file lists its weights as inputs too, which would keep ONNX Runtime from folding them.
-    model = onnx.load(model_path())
+    model = onnx.load(data(MODEL))
     for port in [x for x in model.graph.input if x.name != "input"]:
         model.graph.input.remove(port)
     model.ir_version = 7
@@ -53,20 +53,22 @@ def folded():
     return nodes, {x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}
 
 
-class Faces(Workload):
+class WithModel(Workload):
+    files, packages = (MODEL,), ("onnx",)
+
+    def lack(self):
+        files = [f"MASAGO_DATA does not name a folder with {x}" for x in self.files if not data(x).is_file()]
+        return "; ".join(files + [f"{x} is not installed" for x in self.packages if not find_spec(x)])
+
+
+class Faces(WithModel):
     """The size is the batch's. The result is the scores and the boxes."""
 
     name = method = "faces"
+    packages = "onnx", "onnxruntime"
 
     def label(self, batch):
         return "slim-320"
-
-    def lack(self):
-        if not model_path().is_file():
-            return f"MASAGO_DATA does not name a folder with {_FILE}"
-        return next(
-            (f"{name} is not installed" for name in ("onnx", "onnxruntime") if not find_spec(name)), None
-        )
 
     def inputs(self, batch):
         return (random((batch, 3, 240, 320), 0),)

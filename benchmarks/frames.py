@@ -1,39 +1,32 @@
 """From frames on the host to the boxes of their faces there. The model and the photo are in `MASAGO_DATA`."""
 
-import os
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.workloads import Workload
+from benchmarks.faces import MODEL, WithModel, data
 
+_PHOTO = "photos/astronaut.png"
 _FACE = np.array([179, 62, 270, 174]) / 512  # in the photo, as ONNX Runtime finds it
 _LEAST_OVERLAP = 0.8
 _FRAMES, _MOVING = 100, range(40, 50)
 _NOISE = 3  # grey levels, as from a webcam
 
 
-def _data(name):
-    path = Path(os.environ.get("MASAGO_DATA", ""), name)
-    if not path.is_file():
-        raise FileNotFoundError(f"MASAGO_DATA must name a folder that has {name}")
-    return path
-
-
 @cache
 def _video(width, shifts):
-    photo = Image.open(_data("photos/astronaut.png")).convert("RGB").resize((width, width * 3 // 4))
+    photo = Image.open(data(_PHOTO)).convert("RGB").resize((width, width * 3 // 4))
     rng = np.random.default_rng(0)
     noisy = (np.roll(photo, shift, 1) + rng.normal(0, _NOISE, np.shape(photo)) for shift in shifts)
     return [frame.clip(0, 255).astype(np.uint8) for frame in noisy]
 
 
-class FrameToBoxes(Workload):
+class FrameToBoxes(WithModel):
     """The size is the frame's width. The result has, for each frame, a list of x, y, w, h and score."""
 
     name, method = "frame-to-boxes", "frame_to_boxes"
+    files = MODEL, _PHOTO
     shifts = (0,)  # of the photo, in each frame
 
     def label(self, width):
@@ -41,7 +34,7 @@ class FrameToBoxes(Workload):
 
     def inputs(self, width):
         # In a list the frames stay on the host, so their upload is timed.
-        return str(_data("models/version-slim-320.onnx")), _video(width, self.shifts)
+        return str(data(MODEL)), _video(width, self.shifts)
 
     def check(self, result, width, contracts):
         for faces, shift in zip(result, self.shifts, strict=True):

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 import masago as mg
+from benchmarks import faces
 from benchmarks.contestants.base import Contestant
 
 
@@ -30,8 +31,8 @@ class WithPillow(Contestant):
         pixels *= 1 / 128
         return pixels
 
-    def frame_to_boxes(self, model, frames):
-        session = self.session(model)
+    def frame_to_boxes(self, _, frames):
+        session = faces.session(len(os.sched_getaffinity(0)))
 
         def detect(frame):
             scores, boxes = session.run(None, {"input": self.prepared(frame)})
@@ -41,21 +42,6 @@ class WithPillow(Contestant):
             return [(x, y, r - x, b - y, scores[k]) for k, (x, y, r, b) in zip(kept, corners, strict=True)]
 
         return lambda: [detect(frame) for frame in frames]
-
-    def session(self, model):
-        import onnx
-        import onnxruntime
-
-        # The file lists its weights as inputs too, which would keep ONNX Runtime from folding them.
-        proto = onnx.load(model)
-        weights = {tensor.name for tensor in proto.graph.initializer}
-        inputs = [port for port in proto.graph.input if port.name not in weights]
-        del proto.graph.input[:]
-        proto.graph.input.extend(inputs)
-        proto.ir_version = max(proto.ir_version, 4)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = len(os.sched_getaffinity(0)), 3
-        return onnxruntime.InferenceSession(proto.SerializeToString(), options)
 
 
 class WithOpenCv(WithPillow):

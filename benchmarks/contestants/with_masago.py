@@ -120,4 +120,4 @@ class Masago(ArrayCompiler):
         return partial(mg.jit(epoch), params, images, labels)
 
     def faces(self, frames):
-        return partial(mg.onnx.load(faces.model_path(), device=self.device), frames)
+        return partial(mg.onnx.load(faces.data(faces.MODEL), device=self.device), frames)

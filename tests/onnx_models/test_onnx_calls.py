@@ -1,5 +1,7 @@
 """Calling a model, also under `jit`, and the errors of bad models and bad inputs."""
 
+import gc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +32,30 @@ def test_inputs_by_position_or_name_and_of_any_size(device):
     assert_close(model(mg.asarray(X) + 1, y=Y), reference(proto, X + 1, Y))
     with mg.debug():
         assert_close(model(X, Y), reference(proto, X, Y))
+
+
+@pytest.mark.parametrize("around", ["auto", "cpu"])
+def test_a_model_runs_on_its_own_device(device, around):
+    net = Net()
+    x = net.input("x", 1, 1, 2, 3)
+    proto = net.model(net.Resize(net.Relu(x), "", [1, 1, 1.5, 2], mode="linear"), net.Neg(x))
+    pixels = X[None, None]
+    with mg.device("auto"):
+        unplaced = mg.asarray(pixels)
+    with mg.device(around):
+        model = mg.onnx.load(proto, device=device)
+        for given in pixels, unplaced:
+            results = model(given)
+            assert {y.device for y in results} == {device}
+            assert_close(results, reference(proto, pixels))
+
+
+def test_a_model_is_freed():
+    model = agree(affine(2, 3), X, Y)
+    gone = weakref.ref(model)
+    del model
+    gc.collect()
+    assert gone() is None
 
 
 def test_a_model_fuses_under_jit(device):

@@ -32,15 +32,20 @@ class Model(Plain):
         self._compiled = mg.jit(Plain(self.function, self.known))
 
     def __call__(self, /, *arrays: Any, **named: Any) -> tuple[mg.Array, ...]:
-        if self.known:
-            arrays = tuple(np.asarray(x) if k in self.known else x for k, x in enumerate(arrays))
-            named = {name: np.asarray(x) if name in self.known else x for name, x in named.items()}
+        if self.known or named or not all(isinstance(x, mg.Array) for x in arrays):
+            arrays = tuple(self._placed(k, x) for k, x in enumerate(arrays))
+            named = {name: self._placed(name, x) for name, x in named.items()}
         results: tuple[mg.Array, ...] = self._compiled(*arrays, **named)
         return results
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(_described, ports)) for ports in (self.inputs, self.outputs))
         return f"<ONNX model ({inputs}) -> ({outputs})>"
+
+    def _placed(self, key: int | str, x: Any) -> Any:
+        if key in self.known:
+            return np.asarray(x)
+        return x if isinstance(x, mg.Array) else mg.asarray(x, device=self._device)
 
     def _compute(self, /, *arrays: Any, **named: Any) -> tuple[mg.Array, ...]:
         names = [port.name for port in self.inputs]
@@ -49,12 +54,15 @@ class Model(Plain):
                 f"the model takes {names}, but got {len(arrays)} by position and {list(named)} by name"
             )
         given = dict(zip(names, arrays, strict=False)) | named
-        values = {port.name: self._accepted(port, given[port.name]) for port in self.inputs}
+        with mg.device(self._device):
+            return self._results({port.name: self._accepted(port, given[port.name]) for port in self.inputs})
+
+    def _results(self, values: dict[str, Any]) -> tuple[mg.Array, ...]:
         batch = self._batch(values)
         values |= self._constants
         try:
             for step, on_host in self._steps:
-                values |= step.run(values, on_host, self._device)
+                values |= step.run(values, on_host)
             for port in self.outputs if batch is not None else ():
                 if values[port.name].shape[:1] != (batch,):
                     raise ModelError(f"{port.name!r} would have the shape {values[port.name].shape}")
@@ -62,7 +70,7 @@ class Model(Plain):
             if batch is None:
                 raise
             raise ModelError(f"the model is made for a batch of 1, and not {batch}: {error}") from None
-        return tuple(mg.array(joins.whole(values[port.name]), device=self._device) for port in self.outputs)
+        return tuple(mg.array(joins.whole(values[port.name])) for port in self.outputs)
 
     def _accepted(self, port: Port, given: Any) -> Any:
         value: Any
@@ -71,7 +79,7 @@ class Model(Plain):
             if not value.size or np.can_cast(value.dtype, port.dtype, "same_kind"):
                 value = value.astype(port.dtype)
         else:
-            value = mg.asarray(given, device=self._device)
+            value = mg.asarray(given)
         if value.dtype != port.dtype:
             raise TypeError(f"the input {port.name!r} must be {port.dtype}, not {value.dtype}")
         declared = (None, *port.shape[1:]) if _has_batch_of_one(port) else port.shape

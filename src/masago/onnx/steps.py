@@ -35,7 +35,7 @@ class Step:
         """The inputs that set a shape, an axis or the like, which the host must know."""
         return list(self._names("setting"))
 
-    def run(self, values: Mapping[str, Any], on_host: bool, device: str | None = None) -> dict[str, Any]:
+    def run(self, values: Mapping[str, Any], on_host: bool) -> dict[str, Any]:
         def given(place: int, name: str) -> Any:
             if not name:
                 return None
@@ -45,8 +45,8 @@ class Step:
             if on_host or role != "operand" or isinstance(value, mg.Array | joins.Joined):
                 return value
             if value.size == 1:  # a number in the kernel, and not a buffer
-                return mg.full(value.shape, value.flat[0], value.dtype, device=device)
-            return mg.asarray(value, device=device)
+                return mg.full(value.shape, value.flat[0], value.dtype)
+            return mg.asarray(value)
 
         try:
             with np.errstate(all="ignore"):

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from masago.frontend import registry
 from masago.frontend.cache import identity_of
+from masago.plain import Plain
 from masago.runtime import settings
 from masago.runtime.bounded import Bounded
 
@@ -35,7 +36,8 @@ def jit(function: F) -> F:
 
 def jit_as(model: Any, function: F) -> F:
     """For a function that is made from the model. It takes the model's name, and is kept with it."""
-    variants = _variants.find(id(identity_of(model)), list)
+    # All that are `Plain` have one code, and their variants should not outlive them.
+    variants = [] if isinstance(model, Plain) else _variants.find(id(identity_of(model)), list)
 
     @wraps(model)
     def jitted(*args: Any, **keywords: Any) -> Any:
