@@ -7,7 +7,7 @@ that pass reads whole lines, and leaves less for the second, which has to gather
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -57,60 +57,44 @@ def sampler(image: Any, height: int, width: int, windows: Any = None) -> Callabl
     rows, columns, channels = image.shape
     # `jit` passes numbers to kernels as arguments, but compiles a shape in.
     count, height, width = mg.empty((1 if windows is None else len(windows), height, width), bool).shape
-    row_taps, column_taps = _taps(rows, height), _taps(columns, width)
-    ratio, whole = columns // width, windows is None and columns % width == 0
-
-    def span(k: int, axis: int, length: int) -> tuple[Any, Any]:
-        origin, extent = (_ZERO, _ONE) if windows is None else (windows[k, axis], windows[k, axis + 2])
-        return origin * length, extent * length
-
-    def down(k: int, channel: int, row: int, column: int) -> Any:
-        triangle = _triangle(row, *span(k, 1, rows), height, rows)
-        return _blend(lambda at: image[min(max(at, 0), rows - 1), column, channel], triangle, rows, row_taps)
-
-    short = mg.fromfunction(down, (count, channels, height, columns))
-
-    def across(k: int, channel: int, row: int, column: int) -> Any:
-        def read(at: int) -> Any:
-            if whole:  # an index that is not clamped lets a CPU load vectors, where it would gather
-                return short[k, channel, row, at] if 0 <= at < columns else _ZERO
-            return short[k, channel, row, min(max(at, 0), columns - 1)]
-
-        if whole:
-            triangle = (
-                ratio * column - ratio // 2,
-                np.float32(ratio // 2 + (ratio - 1) / 2),
-                np.float32(ratio),
-            )
-        else:
-            triangle = _triangle(column, *span(k, 0, columns), width, columns)
-        return _blend(read, triangle, columns, column_taps)
-
-    return across
+    down, across = _blender(rows, height, windows, 1), _blender(columns, width, windows, 0)
+    short = mg.fromfunction(
+        lambda k, channel, row, column: down(lambda at: image[at, column, channel], k, row),
+        (count, channels, height, columns),
+    )
+    return lambda k, channel, row, column: across(lambda at: short[k, channel, row, at], k, column)
 
 
-def _taps(before: int, after: int) -> Sequence[int]:
-    """Element functions unroll a loop over a tuple."""
+def _blender(before: int, after: int, windows: Any, axis: int) -> Callable[..., Any]:
+    """The function that gives one place along an axis of one window, from another that reads the inputs."""
     count = max(math.ceil(2 * before / after), 2)
-    return tuple(range(count)) if count <= 16 else range(count)
+    taps = tuple(range(count)) if count <= 16 else range(count)  # a loop over a tuple is unrolled
+    # At a whole ratio the weights are constants and the reads evenly spaced, so a CPU need not gather.
+    ratio, is_whole = before // after, windows is None and before % after == 0
 
+    def triangle(k: int, index: int) -> tuple[int, Any, Any]:
+        """The first input that counts, the distance from there to the peak, and half the base."""
+        if is_whole:
+            return ratio * index - ratio // 2, np.float32(ratio // 2 + (ratio - 1) / 2), np.float32(ratio)
+        origin, extent = (_ZERO, _ONE) if windows is None else (windows[k, axis], windows[k, axis + 2])
+        scale = extent * np.float32(before / after)
+        centre = origin * before + (np.float32(index) + _HALF) * scale - _HALF
+        reach = max(scale, _ONE)
+        first = np.floor(centre - reach) + _ONE
+        return int(np.clip(np.int32(first), -before, before)), centre - first, reach
 
-def _triangle(index: int, origin: Any, extent: Any, after: int, before: int) -> tuple[int, Any, Any]:
-    """The first input that counts, the distance from there to the peak, and half the base."""
-    scale = extent * np.float32(1 / after)
-    centre = origin + (np.float32(index) + _HALF) * scale - _HALF
-    reach = max(scale, _ONE)
-    first = np.floor(centre - reach) + _ONE
-    return int(np.clip(np.int32(first), -before, before)), centre - first, reach
+    def blend(read: Any, k: int, index: int) -> Any:
+        first, peak, reach = triangle(k, index)
+        total = weights = _ZERO
+        for tap in taps:
+            at, weight = first + tap, reach - abs(np.float32(tap) - peak)
+            weight = weight if weight > 0 and 0 <= at < before else _ZERO
+            if is_whole:
+                value = np.float32(read(at)) if 0 <= at < before else _ZERO
+            else:  # a gather is quicker with no mask
+                value = np.float32(read(min(max(at, 0), before - 1)))
+            total += weight * value if weight else _ZERO  # a NaN beyond the triangle must not spread
+            weights += weight
+        return total * (_ONE / weights)
 
-
-def _blend(read: Any, triangle: tuple[int, Any, Any], length: int, taps: Sequence[int]) -> Any:
-    first, peak, reach = triangle
-    total = weights = _ZERO
-    for tap in taps:
-        weight = reach - abs(np.float32(tap) - peak)
-        weight = weight if weight > 0 and 0 <= first + tap < length else _ZERO
-        value = np.float32(read(first + tap))
-        total += weight * value if weight else _ZERO  # a NaN beyond the triangle must not spread
-        weights += weight
-    return total * (_ONE / weights)
+    return blend
