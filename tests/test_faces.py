@@ -129,6 +129,7 @@ def test_few_dispatches_at_any_threshold(device):
     with mg.profile() as alone:
         detector(device).network(pixels)
     assert profile.compiles == 0 and profile.launches <= alone.launches + 5
+    assert device == "cpu" or profile.launches <= 25
 
 
 def saved(folder, nodes, ports, **constants):
@@ -258,8 +259,8 @@ def test_a_crowd_finds_small_faces_once_each():
 
 
 def test_a_face_across_tiles_counts_once():
-    for place in ((100, 100), (190, 20), (20, 190)):
-        found = detector("cpu").detect(scene([place], 300), crowd=True)
+    for place in ((190, 100), (500, 290), (800, 60)):
+        found = detector("cpu").detect(scene([place], 300, (720, 1280)), crowd=True)
         assert heads_found(found, [np.add(place, (80, 60))], 170) == [1] and found[0].w > 120
 
 
