@@ -23,8 +23,8 @@ from masago.device import ALIGNMENT, BinaryCache, Device, Launch, Program, Repla
 
 # Small transfers pass through a ring of pinned memory: an upload need not wait, and a download is quicker.
 # Large ones are left to the driver, which overlaps its own staging with the transfer.
-_RING_BYTES = 1 << 20
-_SMALL_BYTES = _RING_BYTES // 4
+_RING_BYTES = 4 << 20
+_SMALL_BYTES = _RING_BYTES // 4  # a camera's frame of 640 by 480 fits
 
 
 class CudaDevice(Device):
