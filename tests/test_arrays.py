@@ -295,3 +295,14 @@ def test_precision_spares_integers_and_a_named_float64(device):
         agree(lambda xp, a: a.mean(dtype=int), x)
         agree(lambda xp, a: xp.add(a, 0.1, dtype="f8"), x)
         same(mg.fromfunction(lambda i: i / 3, 5, dtype="f8"), np.arange(5) / 3)
+
+
+@pytest.mark.parametrize("shape", [(37, 3), (5, 67, 4), (1000, 2)], ids=str)
+def test_channels_filled_one_by_one(device, shape):
+    def program(xp, a):
+        b = a + 1
+        b[..., 0] = a[..., -1] * 2
+        b[1:, ..., 1:2] -= a[:-1, ..., :1]
+        return b
+
+    agree(program, sample(shape, "i4"))

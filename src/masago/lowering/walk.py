@@ -51,7 +51,9 @@ class Walk:
     ) -> None:
         """With `may_repeat`, visiting a point twice does no harm."""
         # Then a row's last SIMD vector can step back to end with the row, and needs no masks.
-        self.steps_back = may_repeat and draft.target.lockstep and tiling.extents[2] >= tiling.lanes
+        self.steps_back = (
+            may_repeat and tiling.vector == 1 and draft.target.lockstep and tiling.extents[2] >= tiling.lanes
+        )
         # On a GPU so can the last stretch of an unaligned row, if much of it would take the border's path.
         whole, left = divmod(tiling.extents[2], tiling.stretch)
         self.flush = may_repeat and tiling.vector == 1 and whole > 0 and left > tiling.lanes

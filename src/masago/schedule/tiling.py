@@ -21,6 +21,7 @@ _SHORTEST_ROW = 32  # a shorter axis is joined with the one before it
 _RAGGED_ROW = 384  # in a shorter one that is not aligned, too much would be left after whole trips
 _PACKED_ROWS = 8  # the fewest that make packing short rows worth a further pass
 _LONG_ROW = 4096  # beyond it, the part of a row that is left over after whole trips hardly counts
+_FEW_CHANNELS = 4
 _GPU_WORKGROUP = 256
 _UNROLLED_COST = 1000  # additions that one trip may grow to
 _AMPLE_BYTES = 1 << 16  # for each core of a GPU: enough to keep it busy with large blocks of them
@@ -107,6 +108,7 @@ class Traits(NamedTuple):
     transposed: bool
     shifted: bool  # neighbouring indices read some of the same elements
     gathers_rows: bool = False  # along the last axis, a table is read at one index that is loaded
+    fills_channels: bool = False  # an update chooses by the place on a short last axis
 
     @staticmethod
     def of(graph: Graph, stored: Shape = ()) -> Traits:
@@ -129,7 +131,13 @@ class Traits(NamedTuple):
             transposed=any(view.is_transposed for view in views),
             shifted=windows or len({view.offset for view in views}) > 2,
             gathers_rows=any(map(_gathers_rows, calls)),
+            fills_channels=any(isinstance(x, Update) and _fills_channels(x) for x in operations),
         )
+
+
+def _fills_channels(update: Update) -> bool:
+    spans = update.region.as_box(update.shape)
+    return bool(spans and spans[-1].length < update.shape[-1] <= _FEW_CHANNELS)
 
 
 def _gathers_rows(call: Call) -> bool:
@@ -200,6 +208,9 @@ def tile_map(shape: Shape, traits: Traits, target: Target) -> Tiling:
         if traits.transposed:
             return Tiling(extents, lanes, row_trips=64)
         trips = max(_CPU_GROUP_COST // (lanes * traits.cost), 1)
+        if traits.fills_channels and shape and 1 < shape[-1] <= _FEW_CHANNELS and x > shape[-1]:
+            # Each lane takes a whole pixel, and so knows which channel it is at.
+            return Tiling(extents, target.subgroup, vector=shape[-1], column_trips=max(trips // shape[-1], 1))
         # Short rows go several to a workgroup, each of which costs a call.
         rows = power_below(min(trips // ceil_div(x, lanes) // 4, extents[1] // (4 * target.cores)))
         return Tiling(extents, lanes, column_trips=trips, row_trips=rows)
