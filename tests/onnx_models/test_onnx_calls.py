@@ -161,6 +161,7 @@ def test_all_missing_operators_are_listed():
         (13, lambda net, x: net.ConstantOfShape([2**20] * 2), "a constant of 1099511627776 elements"),
         (13, lambda net, x: net.Range(0, 2**40, 1), "a constant of"),
         (13, lambda net, x: net.Tile([1.0], [2**40]), "a constant of"),
+        (13, lambda net, x: net.Sum(*[net.ConstantOfShape([2**26]) for _ in range(5)]), "too much memory"),
         (13, lambda net, x: net.Gather([1.0], 3), "Gather node .* out of bounds"),
         (13, lambda net, x: net.norm(net.conv(x, 2, 4), 5), "5 channels do not suit"),
     ],
@@ -169,6 +170,26 @@ def test_bad_models(opset, build, message):
     net = Net(opset)
     with pytest.raises(ModelError, match=message):
         mg.onnx.load(net.model(build(net, net.input("x", 1, 2, 3))))
+
+
+def doubling(depth):
+    """A model whose functions each call the next twice."""
+    net = Net()
+    proto = net.model(net.f0(net.input("x", 3), domain="local"))
+    proto.opset_import.append(helper.make_opsetid("local", 1))
+    for k in range(depth):
+        name, domain = (f"f{k + 1}", "local") if k + 1 < depth else ("Sin", "")
+        nodes = [helper.make_node(name, [a], [b], domain=domain) for a, b in ("ab", "bc")]
+        proto.functions.append(
+            helper.make_function("local", f"f{k}", ["a"], ["c"], nodes, proto.opset_import)
+        )
+    return proto
+
+
+def test_local_functions():
+    assert_close(mg.onnx.load(doubling(2))(Y), [np.sin(np.sin(np.sin(np.sin(Y))))])
+    with pytest.raises(ModelError, match="more than 1048576 nodes"):
+        mg.onnx.load(doubling(40))
 
 
 def test_external_data_is_not_read(tmp_path):

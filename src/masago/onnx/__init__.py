@@ -1,7 +1,7 @@
 """ONNX models as ordinary array code.
 
-`reading` checks a file, `folding` does at load what needs no input, `weights` uploads the constants,
-and `model` calls the functions in `operators`, which `jit` records.
+`reading` checks a file, `folding` and `siblings` simplify it, and `weights` uploads its constants. For each
+set of shapes, `model` calls the functions in `operators`, through `steps` and `joins`, while `jit` records.
 """
 
 from masago.errors import ModelError

@@ -11,6 +11,8 @@ from masago.onnx.operators.normalisation import CHANNEL_AFFINE, scale_and_shift
 from masago.onnx.reading import Graph
 from masago.onnx.steps import Step
 
+_SPARE_ELEMENTS = 2**28  # that folding may make beyond a few copies of the file's own
+
 
 def simplify(graph: Graph) -> None:
     prune(graph)
@@ -30,10 +32,14 @@ def prune(graph: Graph) -> None:
 
 
 def _fold_constants(graph: Graph) -> None:
-    kept = []
+    kept, room = [], _SPARE_ELEMENTS + 8 * sum(x.size for x in graph.constants.values())
     for step in graph.steps:
         if step.operator.folds and all(name in graph.constants for name in step.inputs if name):
             graph.constants |= step.run(graph.constants, on_host=True)
+            size = sum(graph.constants[name].size for name in step.outputs)
+            room += -size if step.inputs else 8 * size
+            if room < 0:
+                raise ModelError("the constants that it computes would take too much memory")
         else:
             kept.append(step)
     graph.steps = kept

@@ -6,6 +6,7 @@ import inspect
 import os
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from masago.onnx.operators.table import dtype_of
 from masago.onnx.steps import Step
 
 OLDEST_OPSET = 9
+_MOST_NODES = 2**20
 _STANDARD = ("", "ai.onnx")
 
 
@@ -69,6 +71,7 @@ def parse(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx.Mode
 def read(model: onnx.ModelProto) -> Graph:
     _refuse_external_data(model)
     try:
+        _require_few_nodes(model)
         onnx.checker.check_model(model)
         return _graph(onnx.inliner.inline_local_functions(model) if model.functions else model)
     except ModelError:
@@ -91,6 +94,24 @@ def _refuse_external_data(message: Any) -> None:
         if field.message_type:
             for part in [value] if hasattr(value, "ListFields") else value:
                 _refuse_external_data(part)
+
+
+def _require_few_nodes(model: onnx.ModelProto) -> None:
+    """Functions that each call the next twice grow exponentially when they are inlined."""
+    bodies = {(x.domain, x.name, x.overload): x.node for x in model.functions}
+
+    @cache
+    def inlined(key: tuple[str, str, str]) -> int:
+        return total(bodies[key]) if key in bodies else 1
+
+    def total(nodes: Any) -> int:
+        graphs = [graph for x in nodes for a in x.attribute for graph in (a.g, *a.graphs)]
+        return sum(inlined((x.domain, x.op_type, x.overload)) for x in nodes) + sum(
+            total(x.node) for x in graphs
+        )
+
+    if total(model.graph.node) > _MOST_NODES:
+        raise ModelError(f"it has more than {_MOST_NODES} nodes")
 
 
 def _require_operators(model: onnx.ModelProto) -> None:
