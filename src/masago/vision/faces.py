@@ -103,7 +103,8 @@ class FaceDetector:
             cut = ((low < _CUT) & (origin > 0)) | ((high > 1 - _CUT) & (origin + extent < 1 - _CUT))
             scores = mg.where(cut[:, :, 0, 0] | cut[:, :, 0, 1], 0, scores)
             boxes = origin + corners * extent
-        return Found(boxes.reshape(-1, 4), scores.ravel())
+        # A view, since a copy would fuse with the network's last kernel and slow it down.
+        return Found(boxes.reshape(-1, 4), scores.reshape(-1))
 
 
 _select = mg.jit(among_few)
