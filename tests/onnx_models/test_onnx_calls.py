@@ -192,6 +192,14 @@ def test_local_functions():
         mg.onnx.load(doubling(40))
 
 
+def test_a_model_needs_only_what_its_results_depend_on():
+    model = affine(2, 3)
+    model.ir_version, model.graph.name = 3, ""
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    assert_close(mg.onnx.load(model)(X, Y), reference(affine(2, 3), X, Y))
+    assert model.ir_version == 3
+
+
 def test_external_data_is_not_read(tmp_path):
     path = tmp_path / "model.onnx"
     onnx.save(affine(2, 3), path, save_as_external_data=True, size_threshold=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import os
 from collections import Counter
@@ -72,13 +73,26 @@ def read(model: onnx.ModelProto) -> Graph:
     _refuse_external_data(model)
     try:
         _require_few_nodes(model)
-        onnx.checker.check_model(model)
+        onnx.checker.check_model(_completed(model))
         return _graph(onnx.inliner.inline_local_functions(model) if model.functions else model)
     except ModelError:
         raise
     except (onnx.checker.ValidationError, ValueError, TypeError, RuntimeError) as error:
         _require_operators(model)  # the checker stops at the first that it does not know
         raise ModelError(f"it is damaged: {' '.join(str(error).split())}") from None
+
+
+def _completed(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With what the checker insists on, but edited models often lack and no result depends on."""
+    shapeless = [k for k, x in enumerate(model.graph.output) if not x.type.tensor_type.HasField("shape")]
+    if model.graph.name and model.ir_version != 3 and not shapeless:
+        return model
+    whole = copy.deepcopy(model)
+    whole.graph.name = "graph"
+    whole.ir_version = max(model.ir_version, 4)  # before that, each weight had to be an input too
+    for k in shapeless:
+        whole.graph.output[k].type.tensor_type.shape.SetInParent()
+    return whole
 
 
 def _refuse_external_data(message: Any) -> None:
