@@ -196,6 +196,13 @@ def test_a_gated_crowd_is_the_ungated_one(device, toy):
         assert len(gate.searched) == windows and not gate.detector.detect(frame)
 
 
+def test_a_crowd_in_a_wide_frame_fits_a_small_gpu(device, toy):
+    frame = np.full((64, 64), 100, np.uint8)
+    frame[:6, :6] = 255
+    (face,) = FaceDetector(toy, device).detect(frame.repeat(750, 1), crowd=True)
+    assert face[:4] == (462, 1, 2769, 3)
+
+
 def test_bad_arguments(tmp_path, toy):
     detect = FaceDetector(toy).detect
     for shape in ((5,), (0, 4, 3), (3, 8, 8)):

@@ -26,6 +26,20 @@ def test_arithmetic_loads_nothing_that_it_does_not_use(tmp_path):
     assert not loaded & {*unused, "masago.frontend.tracing", "masago.cli", "cuda", "vulkan", "typer", "rich"}
 
 
+def test_without_its_extra_onnx_names_the_remedy_and_help_works(tmp_path):
+    script = """
+        import inspect, sys
+        sys.modules["onnx"] = None
+        import masago as mg
+        inspect.getmembers(mg)
+        try:
+            mg.vision.FaceDetector("model.onnx")
+        except ImportError as error:
+            print(error)
+    """
+    assert 'pip install ".[onnx]"' in run_script(tmp_path / "main.py", script)
+
+
 def test_type_checkers_see_the_names_that_exist():
     tree = ast.parse(Path(mg.__file__).read_text())
     (block,) = (x for x in tree.body if isinstance(x, ast.If))

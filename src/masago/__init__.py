@@ -187,7 +187,8 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_PACKAGES, *__getattr__("__all__")})
+    # `help` fetches every name, and this one needs an extra.
+    return sorted({*globals(), *({*_PACKAGES} - {"onnx"}), *__getattr__("__all__")})
 
 
 class _Package(ModuleType):

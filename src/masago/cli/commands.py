@@ -200,7 +200,7 @@ def faces(
             watcher.run(frames)
     except BrokenPipeError:
         raise
-    except (DeviceError, ValueError, OSError, ImportError, NotImplementedError) as error:
+    except (DeviceError, ValueError, OSError, ImportError, MemoryError, NotImplementedError) as error:
         _fail(str(error))
 
 

@@ -4,6 +4,11 @@
 set of shapes, `model` calls the functions in `operators`, through `steps` and `joins`, while `jit` records.
 """
 
+# ruff: noqa: E402
+from masago.optional import require
+
+require("onnx")
+
 from masago.errors import ModelError
 from masago.onnx import backend
 from masago.onnx.model import Model, load

@@ -16,8 +16,8 @@ import numpy as np
 from PIL import Image
 
 import masago as mg
+from masago.optional import require
 from masago.vision import decoding
-from masago.vision.optional import require
 from masago.vision.photos import grey_to_rgb, is_photo, photo_frames
 from masago.vision.pictures import yuyv_to_rgb
 from masago.vision.sources import Capture, Captured, Source, SourceError, clock

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from masago.vision.optional import require
+from masago.optional import require
 from masago.vision.pictures import yuyv_to_rgb
 from masago.vision.sources import Capture, Captured, SourceError, clock
 

@@ -12,7 +12,7 @@ import numpy as np
 import masago as mg
 from masago.downloads import fetch
 from masago.vision.frames import colours, uploaded
-from masago.vision.resizing import planes
+from masago.vision.resizing import planes, resize
 from masago.vision.suppression import Found, among_few, survivors
 
 MODEL_URL = (
@@ -22,6 +22,7 @@ MODEL_URL = (
 MODEL_SHA256 = "e9adbd0f920ddcce9368434c4d34d72520dc0c19b526fd44b4ef49bde2c3b1a8"
 _MOST_TILES = 4  # along each axis
 _TILE_OVERLAP = 0.25  # of a tile. A larger face may be whole in none, but the full frame shows it.
+_WIDEST = 2560  # each window keeps whole rows, so a wider frame is shrunk first, to fit a Pi's buffers
 _CUT = 0.02  # of a tile: a box this near to an inner edge may be part of a face
 
 
@@ -45,8 +46,9 @@ class FaceDetector:
 
     def __init__(self, model: str | os.PathLike[str] | None = None, device: str | None = None) -> None:
         self.device = device
+        load = mg.onnx.load  # a missing extra is reported before anything is downloaded
         path = default_model() if model is None else model
-        self.network = mg.onnx.load(path, device=device)
+        self.network = load(path, device=device)
         self.size = _input_size(self.network, path)
         self._windows: dict[tuple[int, ...], mg.Array] = {}
 
@@ -93,7 +95,11 @@ class FaceDetector:
 
     def _boxes(self, frame: Any, windows: Any) -> Found:
         """Those of every anchor of every window, in fractions of the frame."""
-        pixels = planes(colours(frame), *self.size, windows)
+        image = colours(frame)
+        if windows is not None and frame.shape[1] > _WIDEST:
+            rows, columns = self.size
+            image = resize(image, min(len(frame), _MOST_TILES * rows), _MOST_TILES * columns)
+        pixels = planes(image, *self.size, windows)
         chances, boxes = self.network((pixels - 127) * (1 / 128))
         scores = chances[:, :, 1]
         if windows is not None:

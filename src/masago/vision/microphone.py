@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from masago.optional import require
 from masago.vision import decoding
-from masago.vision.optional import require
 from masago.vision.sources import Capture, Captured, Source, SourceError, clock
 
 _ALSA_NAME = re.compile(r"default|(plug)?hw:.+")

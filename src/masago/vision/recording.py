@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from masago import atomic
-from masago.vision.optional import require
+from masago.optional import require
 
 # No encoder holds frames back, and no container waits for its end to say where they are.
 _H264 = ("libx264", "yuv420p", {"preset": "ultrafast", "tune": "zerolatency", "crf": "20"})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from masago.vision.optional import require
+from masago.optional import require
 
 _INVISIBLE_DRIVERS = ("offscreen", "dummy")  # SDL falls back on these without a word
 _SHARE_OF_SCREEN = 0.9
