@@ -99,6 +99,12 @@ def test_a_video(photo, options):
     assert [when for when, _ in Camera("out.mp4")] == pytest.approx([x["time"] for x in lines], abs=1e-3)
 
 
+def test_a_video_is_not_taken_for_raw_frames(photo):
+    record("clip.mp4", [photo])
+    result = run("clip.mp4", "--size", "8x8")
+    assert result.exit_code == 1 and "clip.mp4 is a video, with its own size" in result.stderr
+
+
 def test_output_before_the_damage_stays_playable(photo):
     record("in.mkv", [np.rot90(photo, step) for step in range(15)])
     os.truncate("in.mkv", os.path.getsize("in.mkv") // 3)

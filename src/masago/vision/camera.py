@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import mimetypes
 import os
 import re
 from collections.abc import Iterable
@@ -126,6 +127,8 @@ def _stored_frames(
     """A file, a pipe or a stream. A `size` says that the frames are raw."""
     if (size and format == "mjpeg") or (format in _RAW_FORMATS and not size):
         raise ValueError(f"raw frames, as from {name}, need a size, and one of {', '.join(_RAW_FORMATS)}")
+    if size and not format and (mimetypes.guess_type(name)[0] or "").startswith("video/"):
+        raise ValueError(f"{name} is a video, with its own size: give one only for a camera or raw frames")
     with ExitStack() as stack:
         stream = source
         if not hasattr(source, "read"):

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import os
-import weakref
 from pathlib import Path
 from time import sleep
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from masago.vision.closing import Closing
 from masago.vision.recording import recorder
 from masago.vision.window import Window
 
 _QUIT = ("q", "escape", "quit")
 
 
-class Display:
+class Display(Closing):
     """A window, or with `output` a video or picture file. It is true until it is closed.
 
     Q, Escape and the window's button close it.
@@ -28,7 +28,7 @@ class Display:
         if not 0 < fps < np.inf:
             raise ValueError(f"fps must be above 0, not {fps}")
         self._sink = Window(title) if output is None else recorder(Path(output), fps)
-        self._close = weakref.finalize(self, self._sink.close)
+        super().__init__(self._sink.close)
         self._keys: list[str] = []
         self._step, self._next_time = 1 / fps, 0.0
 
@@ -76,12 +76,3 @@ class Display:
             self._keys += [name for name in events if name != "quit"]
             if any(name in _QUIT for name in events):
                 self.close()
-
-    def close(self) -> None:
-        self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

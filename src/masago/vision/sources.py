@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 import masago as mg
+from masago.vision.closing import Closing
 
 _READ_AHEAD = 2  # samples of a recording
 _CLOSING_SECONDS = 1.0  # a thread that waits on a silent pipe cannot be woken
@@ -98,7 +98,7 @@ class _Mailbox:
             self._thread.join(_CLOSING_SECONDS)
 
 
-class Source:
+class Source(Closing):
     """An iterator of `Sample`s. If `live`, each is the newest, and those that came too soon are dropped."""
 
     def __init__(
@@ -114,7 +114,7 @@ class Source:
         self.name, self.live, self.device = name, live, device
         self._timeout = timeout
         self._mailbox = _Mailbox(capture, live, paced)
-        self._close = weakref.finalize(self, self._mailbox.close)
+        super().__init__(self._mailbox.close)
         self._first = self._peek()  # so that a source which cannot be opened fails here
 
     @property
@@ -159,15 +159,6 @@ class Source:
         """The next array without its time, or None at the end."""
         sample = next(self, None)
         return None if sample is None else sample.data
-
-    def close(self) -> None:
-        self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 class Live(Source):
