@@ -1,6 +1,7 @@
 """JAX, under `jit`."""
 
 import os
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,6 @@ class Jax(ArrayCompiler):
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         # Without this, JAX would take the CPU where it lacks CUDA, and the GPU where it has it.
         jax.config.update("jax_platforms", device)
-        jax.config.update("jax_default_matmul_precision", "highest")  # its default is TF32
 
     def upload(self, array):
         # JAX narrows to 32 bits unless told otherwise. The arrays of one case have the same precision.
@@ -60,6 +60,10 @@ class Jax(ArrayCompiler):
             return u, count
 
         return lambda: run(start)
+
+    def matmul(self, a, b):
+        """In true float32. Everywhere else JAX keeps its default, which is TF32 and quicker."""
+        return partial(jax.jit(partial(jnp.matmul, precision="highest")), a, b)
 
     def mlp_epoch(self, images, labels, *start):
         def loss(params, x, y):

@@ -11,7 +11,6 @@ from benchmarks.training import RATE
 
 # A rehearsal shares the GPU, so its choice among kernels must not be kept along with the compiled code.
 torch._inductor.config.autotune_local_cache = False
-torch.set_float32_matmul_precision("highest")  # no TF32
 
 
 def _pad(u, widths):
