@@ -179,6 +179,8 @@ def _check_every_kernel():
 
     def checked_lower(body, target):
         for compiler in _cross_compilers():
+            if compiler.target.lockstep and (body.turns or body.beside):
+                continue  # only a GPU's schedule has these
             for lowered in lower(body, compiler.target).passes:
                 if (compiler, lowered.text) not in compiled:
                     compiled.add((compiler, lowered.text))
