@@ -43,9 +43,8 @@ class _Key(NamedTuple):
     shape: Shape
     # A failure spoils all that its kernel stores, so only nodes that share their risks share a kernel.
     risks: frozenset[int]
-    pattern: Hashable = (
-        None  # a reduction's axes and order; an in-place update's own place; a product's own name
-    )
+    # A reduction's axes and order, an in-place update's own place, or the name of one that shares no kernel.
+    pattern: Hashable = None
 
 
 @dataclass(eq=False)
