@@ -242,3 +242,11 @@ def test_a_convolution_with_its_channels_last(device, channels, groups):
     options = {"stride": (2, 1), "padding": 1, "dilation": (1, 2), "groups": groups}
     expected = np.moveaxis(mg.nn.conv2d(x, weight, bias, **options).numpy(), 1, 3)
     same(mg.nn.conv2d(np.moveaxis(x, 1, 3), weight, bias, channels_last=True, **options), expected)
+
+
+@pytest.mark.parametrize(("width", "outputs"), [(5, 9), (9, 4), (16, 9), (37, 20)])
+def test_a_convolution_whose_rows_end_within_a_vector(device, width, outputs):
+    x, weight = operands((3, 2, 7, width), (outputs, 2, 3, 3))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0)] * 2 + [(1, 1)] * 2), (3, 3), (2, 3))
+    same(mg.nn.conv2d(x, weight, padding=1), np.einsum("ncyxij,ocij->noyx", windows, weight))
+    same(mg.nn.conv2d(x, weight), np.einsum("ncyxij,ocij->noyx", windows[:, :, 1:-1, 1:-1], weight))

@@ -74,6 +74,15 @@ class Matrices(NamedTuple):
     def strides(self, side: int, axes: Shape) -> Shape:
         return tuple(self.product.accesses[self.operands[side]].view.strides[axis] for axis in axes)
 
+    def run(self, axes: Shape, strides: Shape) -> int:
+        """How many elements of the last of the axes lie at even steps."""
+        length = 1
+        for extent, stride in zip(self.shape(axes)[::-1], strides[::-1], strict=True):
+            if stride != strides[-1] * length:
+                break
+            length *= extent
+        return length
+
     def runs_deep(self, side: int) -> bool:
         """Whether that side's neighbours in memory lie along the depth, and not along its rows or columns."""
         across, deep = (self.strides(side, axes[-1:]) for axes in (self.outer[side], self.depth))

@@ -6,12 +6,14 @@ fixed strides. The innermost loop is then only loads from the cache and multipli
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import and_
 
 from masago import ir
 from masago.device import Target
+from masago.graph import c_strides
 from masago.ir.dtypes import BOOL
 from masago.lowering.affine import Affine
 from masago.lowering.draft import thread_index
@@ -115,9 +117,46 @@ class Panels(Tile):
     def column(self, panel: Affine) -> Affine:
         return self.corner[RIGHT] + panel * self.lanes + self.own
 
+    def by_runs(self, panel: Affine, length: int, visit: Callable[[Affine], State], state: State) -> State:
+        """Visits a panel's columns once for each run that it meets, such as a picture's row.
+
+        Within a run the lanes' addresses are consecutive. Across runs they would have to be gathered.
+        """
+        count, size = self.extents[RIGHT] // length, self.draft.size
+        if count == 1 or 2 * length < self.lanes:
+            return visit(self.column(panel))
+        first = self.indexer.bounded(self.corner[RIGHT] + panel * self.lanes)
+
+        def in_run(number: ir.Value, state: State) -> State:
+            along = first - number * size(length) + self.lane
+            places = (number, count - 1), (along, length - 1)
+
+            def inside() -> State:
+                run, column = (self.indexer.variable(ir.assume(x, 0, last), 0, last) for x, last in places)
+                return visit(run * length + column)
+
+            return ir.branch(
+                (number < size(count)) & (along >= 0) & (along < size(length)), inside, lambda: state
+            )
+
+        for later in range(1 if length % self.lanes == 0 else ceil_div(self.lanes - 1, length) + 1):
+            state = in_run(first // size(length) + later, state)
+        return state
+
+    def read_right(self, panel: Affine, deep: Affine) -> State:
+        matrices = self.matrices
+        axes, is_plain = matrices.outer[RIGHT], not matrices.costs[RIGHT]
+        length = (
+            matrices.run(axes, matrices.strides(RIGHT, axes))
+            if is_plain
+            else math.prod(matrices.shape(axes[-1:]))
+        )
+        length = self.extents[RIGHT] if matrices.runs_deep(RIGHT) else length
+        return self.by_runs(panel, length, lambda column: self.read(RIGHT, [column], [deep]), [self.zero])
+
     def pack_right(self, start: Affine, deep: ir.Value, index: Affine) -> None:
         def vector(number: ir.Value, panel: Affine) -> None:
-            (value,) = self.read(RIGHT, [self.column(panel)], [start + index])
+            (value,) = self.read_right(panel, start + index)
             ir.store(self.right, number * self.panel_stride + deep * self.lanes + self.lane, value)
 
         self.each(self.tiles.tile[RIGHT] // self.lanes, "panels", vector)
@@ -138,7 +177,7 @@ class Panels(Tile):
                 if self.tiles.tile[LEFT] > height:
                     rights: State = ir.load(self.right, right + k * self.lanes)
                 else:  # no other block will read it
-                    rights = self.read(RIGHT, [self.column(across)], [deep + k])
+                    rights = self.read_right(across, deep + k)
                 totals = [
                     accumulated(
                         [total], ir.load(self.left, left + (row * row_stride + k * deep_stride)), rights
@@ -151,9 +190,14 @@ class Panels(Tile):
             for place, total in zip(kept, totals, strict=True):
                 ir.store(self.sums, place, total)
 
-        def deliver() -> None:
+        def deliver_column(column: Affine) -> State:
             for row, total in enumerate(totals):
-                self.deliver(self.corner[LEFT] + down * height + row, {self.column(across): total})
+                self.deliver(self.corner[LEFT] + down * height + row, {column: total})
+            return ()
+
+        def deliver() -> None:
+            axes, strides = self.matrices.outer[RIGHT], c_strides(self.product.shape)
+            self.by_runs(across, self.matrices.run(axes, tuple(strides[x] for x in axes)), deliver_column, ())
 
         totals: State = ir.branch(
             chunk > 0, lambda: [ir.load(self.sums, place)[0] for place in kept], lambda: [self.zero] * height
