@@ -62,9 +62,8 @@ def made_up(tmp_path):
 
 
 def test_it_reaches_97_percent_and_classifies_with_what_it_saved(device, real):
-    if named(device).software:
-        pytest.skip("a whole training takes too long on a software renderer")
-    trained = run("--data", real, "--device", device)
+    # A whole training takes minutes on a software renderer, which therefore only classifies.
+    trained = run("--data", real, "--device", "cpu" if named(device).software else device)
     assert accuracy(trained) >= 97
     assert re.search(r"upload [\d.]+ ms, compute [\d.]+ ms, readback [\d.]+ ms", trained.output)
     assert accuracy(run("--data", real, "--device", device, "--weights", "mnist.safetensors")) == accuracy(

@@ -22,6 +22,16 @@ def operands(*shapes):
     return [whole(shape, seed=seed) for seed, shape in enumerate(shapes)]
 
 
+def on_gpus(monkeypatch, tiles_for):
+    """Chooses their tiles. A kernel may also be compiled for a CPU, which keeps its own."""
+    usual = products.tiles_for
+    monkeypatch.setattr(
+        products,
+        "tiles_for",
+        lambda matrices, target: (usual if target.lockstep else tiles_for)(matrices, target),
+    )
+
+
 @pytest.mark.parametrize(
     "shapes",
     [
@@ -98,7 +108,7 @@ def test_a_long_epilogue_is_not_repeated_for_each_sum_of_a_large_block(device, m
 
     a = whole((64, 24), "i4")
     if not target().lockstep:
-        monkeypatch.setattr(products, "tiles_for", lambda *_: products.Tiles((8, 8), (64, 64)))
+        on_gpus(monkeypatch, lambda *_: products.Tiles((8, 8), (64, 64)))
         monkeypatch.setattr("masago.schedule.rows.plain_seconds", lambda *_: 0)
     assert kernel_count(program(mg, mg.asarray(a))) == 1 + (not target().lockstep)
     agree(program, a)
@@ -125,7 +135,7 @@ def test_any_tiling(device, seed, monkeypatch):
         return rng.choice([x for x in options if (bool(x.chunk), x.kept is not None) == kind] or options)
 
     if not target().lockstep:
-        monkeypatch.setattr(products, "tiles_for", any_tiles)
+        on_gpus(monkeypatch, any_tiles)
     a, b = operands((2, rows, depth), (depth, columns))
     flipped = [rng.random() < 0.5 for _ in range(2)]
     x, y = (mg.asarray(x.mT.copy()).mT if flip else mg.asarray(x) for x, flip in zip((a, b), flipped))

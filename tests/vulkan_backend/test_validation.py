@@ -16,7 +16,7 @@ def test_the_layer_reports_a_missing_barrier(vulkan, tmp_path, barriers):
         from masago.backends.vulkan import replay
         if not {barriers}:
             replay.write_barrier = lambda commands: None
-        a = mg.arange(1000, dtype="i4", device="vulkan")
+        a = mg.arange(100_000, dtype="i4", device="vulkan")
         (a - a.max()).numpy()
     """
     printed = run_script(tmp_path / "main.py", script, allow_complaints=not barriers)
