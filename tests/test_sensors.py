@@ -1,29 +1,22 @@
 """Sources at different rates, and the examples that use them."""
 
 import queue
-import runpy
 import time
 import wave
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from compare import same
+from example_scripts import example
 from PIL import Image
 
 from masago.vision import Camera, Display, Live, Microphone, SourceError, pair
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def example(name):
-    return SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
 
 
 def save_sound(name, samples, rate=8000):
