@@ -19,23 +19,30 @@ STARTUP = "startup"
 DEVICES = ("cuda", "vulkan", "cpu")
 
 
+GROUPS = {
+    "stencils": [case for case in cases.DEFAULT if isinstance(case.size, cases.Size)],
+    "neighbours": cases.NEIGHBOURS,
+    "untuned": cases.UNTUNED,
+}
+# A workload's own name stands for its usual rows.
+_NAMED = cases.DEFAULT + cases.UNTUNED
+
+
 def _names(chosen):
     return list(dict.fromkeys(case.workload.name for case in chosen))
 
 
-GROUPS = {
-    "stencils": _names(case for case in cases.DEFAULT if isinstance(case.size, cases.Size)),
-    "untuned": _names(cases.UNTUNED),
-}
+def _cases_called(name):
+    return GROUPS.get(name) or [case for case in _NAMED if case.workload.name == name]
 
 
 def parse_arguments():
     default, everyone = [*_names(cases.DEFAULT), STARTUP], list(contestants.ENTRIES)
-    workloads = [*default, *GROUPS["untuned"], *GROUPS]
+    workloads = [*default, *_names(cases.UNTUNED), *GROUPS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--devices", nargs="+", choices=DEVICES, help="default: all but software renderers")
-    add("--workloads", nargs="+", choices=workloads, default=default, help="default: all but the untuned")
+    add("--workloads", nargs="+", choices=workloads, default=default, help="default: those with targets")
     add("--rows", type=re.compile, default="", metavar="REGEX", help="only the rows whose titles match")
     add(
         "--only",
@@ -50,7 +57,6 @@ def parse_arguments():
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    arguments.workloads = [name for given in arguments.workloads for name in GROUPS.get(given, [given])]
     return arguments
 
 
@@ -89,13 +95,10 @@ def line_ups(devices, names):
 
 def measured_rows(arguments):
     devices = arguments.devices or list(filter(is_present, DEVICES))
+    called = dict.fromkeys(case for name in arguments.workloads for case in _cases_called(name))
     chosen = [
-        case
-        for name in dict.fromkeys(arguments.workloads)
-        for case in cases.CASES
-        if case.workload.name == name and case.device in devices and arguments.rows.search(case.full_title)
+        x for x in called if x.device in devices and arguments.rows.search(x.full_title) and is_ready(x)
     ]
-    chosen = [case for case in chosen if is_ready(case)]
     yield from case_rows(chosen, line_ups(devices, arguments.only), arguments.rounds, arguments.time_limit)
     if STARTUP in arguments.workloads:
         for device in startup.DEVICES:

@@ -99,6 +99,31 @@ DEFAULT = [
     *(Case(Gating(), device, 640, (Target(3, UNGATED),)) for device in ("cuda", "vulkan", "cpu")),
 ]
 
+
+def _neighbour(workload, on_gpu, on_cpu, spelling=""):
+    """One step, which is held against a copy, and a loop."""
+    on_cuda, *others = _stencil(
+        workload, Size(on_gpu), Size(on_cpu), (0, 0), (spelling,), (False,), _NEAR_CUDA
+    )
+    return [
+        replace(on_cuda, targets=(Target(0.8, COPY),)),
+        *others,
+        *_stencil(workload, Size(on_gpu, 48), Size(on_cpu, 48), (2, 2), (spelling,), (True,), _NEAR_CUDA),
+    ]
+
+
+# The same programs with another size, dtype or radius.
+_SQUARE, _ODD = ((8192, 8192), (4096, 4096)), ((8191, 8193), (4095, 4097))
+NEIGHBOURS = [
+    *_neighbour(grids.HEAT, *_ODD, STENCIL),
+    *_neighbour(grids.HEAT_3D, (501, 503, 505), (251, 253, 255), STENCIL),
+    *_neighbour(grids.LIFE, (16384, 16384), (8192, 8192), STENCIL),
+    *_neighbour(grids.LIFE, (16383, 16385), (8191, 8193), STENCIL),
+    *_neighbour(grids.HEAT_RADIUS_2, *_SQUARE),
+    *_neighbour(grids.HEAT_RADIUS_4, *_SQUARE),
+    *_neighbour(grids.BOX_5X5, *_SQUARE),
+]
+
 # Nobody tunes on these. They show whether the speed carries over to other programs.
 UNTUNED = [
     *_stencil(grids.WAVE, Size((6001, 7003), 100), Size((3001, 3503), 50), (None, None)),
@@ -108,7 +133,7 @@ UNTUNED = [
     *_stencil(grids.RETOUCH, Size((6001, 8003, 3)), Size((3001, 4003, 3)), (None, None), jit=(False,)),
 ]
 
-CASES = DEFAULT + UNTUNED
+CASES = DEFAULT + NEIGHBOURS + UNTUNED
 
 
 def named(full_title):

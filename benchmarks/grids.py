@@ -144,6 +144,10 @@ LIFE = Grid("life", steps.life, lambda shape: ((random(shape, 0) < 0.3).astype(n
 CONVERGE = Converge("converge", steps.heat, lambda shape: (np.ones(shape, np.float32),))
 HIMENO = Grid("himeno", steps.himeno, _himeno_start, fields=2, in_place=True)
 
+HEAT_RADIUS_2 = Grid("heat-radius-2", steps.heat_radius_2, _noise, reach=2)
+HEAT_RADIUS_4 = Grid("heat-radius-4", steps.heat_radius_4, _noise, reach=4)
+BOX_5X5 = Grid("box-5x5", steps.box_5x5, _noise, reach=2)
+
 WAVE = Grid("wave", steps.wave, lambda s: (random(s, 0), random(s, 0), 0.1 + 0.3 * random(s, 1)), fields=2)
 GRAY_SCOTT = Grid(
     "gray-scott", steps.gray_scott, lambda s: (random(s, 0), 0.4 * random(s, 1)), fields=2, wraps=True

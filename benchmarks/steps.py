@@ -47,6 +47,37 @@ def heat_by_assignment(lib, u):
     return (u,)
 
 
+def _shifted(lib, u, radius):
+    """Gives the function from offsets to the array as it is seen there."""
+    p = lib.pad(u, (radius,) * u.ndim)
+    return lambda *offsets: p[tuple(slice(radius + x, x - radius or None) for x in offsets)]
+
+
+def _star(lib, u, weights):
+    """Diffusion with a Laplacian of a higher order. The weights go from the centre outwards."""
+    at, total = _shifted(lib, u, len(weights) - 1), 2 * weights[0] * u
+    for k in range(1, len(weights)):
+        total = total + weights[k] * (at(-k, 0) + at(k, 0) + at(0, -k) + at(0, k))
+    return (u + 0.1 * total,)
+
+
+FOURTH_ORDER = (-5 / 2, 4 / 3, -1 / 12)
+EIGHTH_ORDER = (-205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560)
+
+
+def heat_radius_2(lib, u):
+    return _star(lib, u, FOURTH_ORDER)
+
+
+def heat_radius_4(lib, u):
+    return _star(lib, u, EIGHTH_ORDER)
+
+
+def box_5x5(lib, u):
+    at = _shifted(lib, u, 2)
+    return (0.04 * sum([at(y, x) for y in range(-2, 3) for x in range(-2, 3)]),)
+
+
 def heat_3d(lib, u):
     p = lib.pad(u, (1, 1, 1))
     around = p[:-2, 1:-1, 1:-1] + p[2:, 1:-1, 1:-1] + p[1:-1, :-2, 1:-1] + p[1:-1, 2:, 1:-1]

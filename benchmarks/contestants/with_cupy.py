@@ -3,6 +3,7 @@
 import cupy as cp
 
 from benchmarks.contestants.base import ArrayLibrary, Contestant
+from benchmarks.grids import Grid
 
 
 class CuPyMemory(Contestant):
@@ -27,6 +28,10 @@ class CuPy(CuPyMemory, ArrayLibrary):
 
 class DeviceCopy(CuPyMemory):
     computes = False
+
+    def method_for(self, case):
+        is_one_step = isinstance(case.workload, Grid) and case.size.steps == 1
+        return self._copy if is_one_step else super().method_for(case)
 
     def chain(self, x, y):
         # The chain reads two arrays and writes one; a copy of one and a half moves as much.
