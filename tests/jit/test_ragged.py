@@ -198,3 +198,45 @@ def test_a_value_of_another_length_keeps_the_earlier_writes(device):
     with pytest.raises(ValueError, match=r"from shape \(4,\) into shape \(5,\)"):
         run(a, mg.ones(4, "i4"))
     same(a, np.array([1] * 4 + [0] * 5, "i4"))
+
+
+def from_both_ends(p, radius):
+    total = 0 * p[2 * radius :]
+    for k in range(-radius, radius + 1):
+        total += k * p[radius + k : k - radius or None]
+    return total
+
+
+def box_sums(p, radius):
+    height, width = p.shape[0] - 2 * radius, p.shape[1] - 2 * radius
+    total = np.zeros((height, width), p.dtype)
+    for y in range(2 * radius + 1):
+        for x in range(2 * radius + 1):
+            total += p[y : y + height, x : x + width]
+    return total
+
+
+@pytest.mark.parametrize("radius", [2, 40])
+def test_the_ends_of_a_slice_may_count_from_both_ends_of_the_axis(device, radius):
+    faithful(from_both_ends, whole_numbers(100), radius)
+
+
+def test_an_end_that_is_sometimes_none(device):
+    def sums(a):
+        out = np.zeros((N, 2), a.dtype)
+        for k in range(N):
+            out[k, 0] = a[k % 3 or None : -k or None].sum()
+            out[k, 1] = a[k if k % 2 else None : k % 5 or None : -1].sum()
+        return out
+
+    faithful(sums, whole_numbers(90))
+
+
+@pytest.mark.parametrize("function", [from_both_ends, box_sums])
+def test_a_loop_through_the_offsets_of_a_stencil_is_one_kernel(device, function):
+    p = whole_numbers(40, 50)
+    faithful(function, p, 2)
+    on_device = mg.eval(mg.asarray(p))
+    with mg.profile() as profile:
+        mg.eval(mg.jit(function)(on_device, 2))
+    assert profile.launches == 1

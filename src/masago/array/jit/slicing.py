@@ -11,18 +11,27 @@ import numpy as np
 from masago import ir
 from masago.array import creation, gathering, indexing, scattering, zipped
 from masago.array.core import Array
-from masago.array.jit import polynomials, ragged, staging
+from masago.array.jit import polynomials, ragged, shifts, staging
 from masago.array.jit.inputs import Fields, inputs, needs_fixed_shape
 from masago.array.jit.ragged import Ragged, Run, as_int
 from masago.array.parts import EDGE
 from masago.errors import CompileError
 from masago.frontend import arithmetic, sequences, tables
-from masago.frontend.context import current
+from masago.frontend.context import current, refuse
 from masago.frontend.failures import check, error, fail
 from masago.frontend.scalars import compute, kind_of, lower, on_host, pin, present
 from masago.frontend.spans import Span, UnevenEnd
 from masago.frontend.tables import Slice
-from masago.frontend.values import Deferred, HostNumber, Reference, Scalar, Whole, is_number, make_tuple
+from masago.frontend.values import (
+    Deferred,
+    HostNumber,
+    OrNone,
+    Reference,
+    Scalar,
+    Whole,
+    is_number,
+    make_tuple,
+)
 from masago.ir.dtypes import BOOL, INT64
 
 _FAR = 1 << 62  # beyond the end of any axis
@@ -180,6 +189,10 @@ def _sliced(part: Slice | slice, run: Run, extent: int) -> tuple[slice, Any, Run
     step = 1 if part.step is None else pin(part.step, "The step of a slice")
     if not (step and extent):
         return slice(None, None, step), None, None
+    if isinstance(part, Slice):
+        shifts.unroll_if_shifted(part, step, extent)
+        start, stop = map(_or_far, (part.start, part.stop), (-_FAR, _FAR) if step > 0 else (_FAR, -_FAR))
+        part = Slice(start, stop, part.step)
     if is_whole := run.covers(extent):
         if found := _slice(part, step, extent) if isinstance(part, Slice) else (part, None):
             return found[0], found[1], None
@@ -206,6 +219,15 @@ def _sliced(part: Slice | slice, run: Run, extent: int) -> tuple[slice, Any, Run
         as_int(first),
         Run(as_int(place - first), as_int(ir.select(ok, count, 0)), run.step),
     )
+
+
+def _or_far(end: Any, far: int) -> Any:
+    """For an end that is None in some trips, as `k - r or None` is."""
+    if not isinstance(end, OrNone):
+        return end
+    if current().could_specialise and not current().specialise:  # the host may know which it is
+        raise refuse("This end of a slice may be None.", "Give it as a number.")
+    return _known(sequences.select(end.present, end.value, far))
 
 
 def _ends(part: Slice | slice, step: int, length: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -236,7 +258,7 @@ def _known(part: Any) -> Any:
         given = part.start, part.stop
         # A loop is first tried with its counter as a literal, which must not fix the value of the other end.
         stays = current().loops and any(isinstance(end, HostNumber) for end in given)
-        start, stop = (x if stays and _is_literal(x) else _known(x) for x in given)
+        start, stop = (x if isinstance(x, OrNone) or (stays and _is_literal(x)) else _known(x) for x in given)
         return Slice(start, stop, _known(part.step))
     if not is_number(part):
         return (
@@ -327,7 +349,7 @@ def _has_two_ends(part: Slice | slice) -> bool:
 
 def _moving_slice(part: Slice, step: int, extent: int) -> tuple[Scalar, int] | None:
     distance = polynomials.distance(part.start, part.stop) if _has_two_ends(part) else None
-    if distance is None:
+    if distance is None or distance * step < 0:  # then one end may count from each end of the axis
         return None
     length = min(len(range(0, distance, step)), len(range(0, extent, abs(step))))
     if found := polynomials.at_the_ends(part.start):
