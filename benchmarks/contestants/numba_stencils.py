@@ -10,7 +10,7 @@ from numpy import float32 as f32
 
 from benchmarks import formulas
 from benchmarks.contestants.base import Contestant
-from benchmarks.steps import TOLERANCE
+from benchmarks.steps import EIGHTH_ORDER, FOURTH_ORDER, TOLERANCE
 
 parallel = numba.njit(parallel=True)
 
@@ -29,6 +29,44 @@ def _heat_sweep(real):
 
 
 heat_sweep, heat_float64_sweep = _heat_sweep(np.float32), _heat_sweep(np.float64)
+
+
+@numba.njit(inline="always")
+def _cross(u, i, j, radius, k):
+    """The four cells `k` away from (i, j), which counts from inside the border."""
+    y, x = i + radius, j + radius
+    return u[i + (radius - k), x] + u[y + k, x] + u[y, j + (radius - k)] + u[y, x + k]
+
+
+def _star_sweep(weights):
+    radius, factors = len(weights) - 1, tuple(map(f32, (2 * weights[0], *weights[1:])))
+
+    @parallel
+    def sweep(new, u):
+        for i in prange(len(u) - 2 * radius):
+            out, row = new[i + radius], u[i + radius]
+            for j in range(len(row) - 2 * radius):
+                total = factors[0] * row[j + radius]
+                for k in range(radius):
+                    total += factors[k + 1] * _cross(u, i, j, radius, k + 1)
+                out[j + radius] = row[j + radius] + f32(0.1) * total
+
+    return sweep
+
+
+radius_2_sweep, radius_4_sweep = _star_sweep(FOURTH_ORDER), _star_sweep(EIGHTH_ORDER)
+
+
+@parallel
+def box_5x5_sweep(new, u):
+    for i in prange(len(u) - 4):
+        out = new[i + 2]
+        for j in range(len(out) - 4):
+            total = f32(0)
+            for y in range(5):
+                for x in range(5):
+                    total += u[i + y, j + x]
+            out[j + 2] = f32(0.04) * total
 
 
 @parallel
@@ -191,6 +229,15 @@ def _restorer(*arrays):
 class NumbaStencils(Contestant):
     def heat(self, count, u):
         return _stepper(heat_sweep if u.dtype == np.float32 else heat_float64_sweep, count, u)
+
+    def heat_radius_2(self, count, u):
+        return _stepper(radius_2_sweep, count, u, 2)
+
+    def heat_radius_4(self, count, u):
+        return _stepper(radius_4_sweep, count, u, 4)
+
+    def box_5x5(self, count, u):
+        return _stepper(box_5x5_sweep, count, u, 2)
 
     def heat_3d(self, count, u):
         return _stepper(heat_3d_sweep, count, u)
