@@ -35,6 +35,7 @@ from masago.ir.nodes import (
     Memory,
     Prefetch,
     Read,
+    SafeLoad,
     Shuffle,
     Site,
     Store,
@@ -50,7 +51,7 @@ from masago.ir.verify import verify
 __all__ = [
     "OPS", "All", "Apply", "Assume", "Atomic", "Barrier", "Block", "Builder", "Check", "Const", "Effect",
     "Extent", "Function", "If", "Instr", "Kernel", "Load", "Loop", "Memory", "Operand", "Prefetch", "Read",
-    "Rewriter", "Shuffle", "Site", "Store", "ThreadIndex", "Value", "add", "assume", "bitcast", "branch",
-    "cast", "const", "current", "emit", "load", "loop", "nested", "prune", "select", "show", "store",
-    "verify",
+    "Rewriter", "SafeLoad", "Shuffle", "Site", "Store", "ThreadIndex", "Value", "add", "assume",
+    "bitcast", "branch", "cast", "const", "current", "emit", "load", "loop", "nested", "prune", "select",
+    "show", "store", "verify",
 ]  # fmt: skip

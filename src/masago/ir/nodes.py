@@ -198,6 +198,10 @@ class Load(Instr):
     memory: Memory
 
 
+class SafeLoad(Load):
+    """One whose index is in range even for the threads that skip it, so that lanes need no mask."""
+
+
 @dataclass(eq=False, repr=False)
 class Store(Instr):
     """args: (index, *values). Several values are consecutive elements, aligned to their count."""

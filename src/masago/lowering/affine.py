@@ -92,6 +92,8 @@ class Indexer:
         self._local_facts: list[dict[Terms, Range]] = []
         self._assumed: dict[Terms, Range] | None = None
         self._across: set[int] = set()
+        self._tested: Sequence[Affine] = ()
+        self._wholes: list[tuple[Affine, Affine]] = []
         self._positional: set[int] = set()  # atoms that are known before a thread's work starts
         # Quotients nest and share their parts, so without this the work on them would be exponential.
         self._numerator_bounds: dict[_Quotient, Range] = {}
@@ -157,6 +159,10 @@ class Indexer:
             found.append(coordinate)
         return [flat, *found[::-1]] if shape else []
 
+    def equate(self, whole: Affine, value: ir.Value) -> None:
+        """Gives a value to be emitted in place of a sum, whose last atom has the coefficient 1."""
+        self._wholes.append((whole, self.variable(value, *self.bounds(whole)) + whole * -1))
+
     def opaque(self, index: Affine) -> Affine:
         """The index as one atom. A remainder's terms would mix with others', and no later division cancel."""
         if len(index.terms) < 2:
@@ -171,6 +177,9 @@ class Indexer:
 
     def emit(self, index: Affine) -> ir.Value:
         """The index as an int64. A shift by whole rows is added to the row, so stencils share code."""
+        for whole, difference in self._wholes:
+            factor = dict(index.terms).get(whole.terms[-1][0], 0)
+            index += difference * factor if set((whole * factor).terms) <= set(index.terms) else 0
         total: ir.Value = ir.const(0, INT64)
         constant = index.constant
         for atom, factor in sorted(index.terms, key=lambda term: -abs(term[1])):
@@ -232,17 +241,24 @@ class Indexer:
         self._numerator_bounds.clear()
 
     @contextmanager
-    def before_given(self) -> Iterator[None]:
-        """For code that goes ahead of the innermost `given`."""
-        facts = self._local_facts.pop()
+    def before_given(self, count: int = 1) -> Iterator[None]:
+        """For code that goes ahead of so many of the innermost `given`."""
+        self._local_facts, facts = self._local_facts[:-count], self._local_facts[-count:]
         self._numerator_bounds.clear()
         yield
-        self._local_facts.append(facts)
+        self._local_facts += facts
         self._numerator_bounds.clear()
 
     def holds_from_start(self, interval: Interval) -> bool:
         """Whether it is sure to hold, of a value that is known before a thread's work starts."""
         return self._overhang(interval) == 0 and self._is_positional(interval.value)
+
+    def holds_in_all_lanes(self, interval: Interval) -> bool:
+        """Whether it holds even for the lanes that have failed a test, while `testing`."""
+        if not (self._tested and self._local_facts):
+            return False
+        with self.before_given(len(self._local_facts)):
+            return self.holds_from_start(interval)
 
     def fails_only_at_edge(self, interval: Interval) -> bool:
         """Whether it holds in an interior, but for the first or the last column."""
@@ -272,6 +288,13 @@ class Indexer:
         self._assumed, self._across = None, set()
         self._numerator_bounds.clear()
 
+    @contextmanager
+    def testing(self, coordinates: Sequence[Affine]) -> Iterator[None]:
+        """For code in an interior that assumes nothing of a coordinate: its edges may be any width."""
+        self._tested = coordinates
+        yield
+        self._tested = ()
+
     def tests_of(self, assumed: Sequence[Interval]) -> list[ir.Value]:
         """What must be true for an interior to run."""
         tests: list[ir.Value] = []
@@ -286,11 +309,19 @@ class Indexer:
             return False
         if not self._overhang(interval):
             return True
-        if self.fails_only_at_edge(interval):
+        if self.fails_only_at_edge(interval) or any(self.depends_on(interval.value, x) for x in self._tested):
             return False
         assert self._assumed is not None
         self._record(interval, self._assumed)
         return True
+
+    def depends_on(self, index: Affine, variable: Affine) -> bool:
+        return any(
+            self.depends_on(atom.numerator, variable)
+            if isinstance(atom := self._atoms[number], _Quotient)
+            else number == variable.terms[0][0]
+            for number, _ in index.terms
+        )
 
     def _is_positional(self, index: Affine) -> bool:
         return all(atom in self._positional for atom, _ in index.terms)

@@ -99,10 +99,13 @@ class Elements:
 
     def _load(self, place: int, flat: Affine) -> ir.Value:
         """Ahead of an edge's test, if that is safe: there it is shared, and overlaps with other loads."""
-        builder = ir.current()
+        builder, exists = ir.current(), Interval(flat, 0, self.graph[place].operation.size - 1)
+        if self.indexer.holds_in_all_lanes(exists):
+            memory = self.memory(place)
+            return ir.add(ir.SafeLoad((self.indexer.emit(flat),), (ir.Value(memory.dtype),), memory))[0]
         if builder.block in self._usual:
             with builder.ahead(), self.indexer.before_given():
-                if self.indexer.holds_from_start(Interval(flat, 0, self.graph[place].operation.size - 1)):
+                if self.indexer.holds_from_start(exists):
                     return self._load(place, flat)
         return self.draft.load(self.memory(place), flat)
 

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from masago import ir
-from masago.graph import Product, Reduce, Shape, c_strides
-from masago.ir.dtypes import DType
+from masago.graph import Call, Map, Product, Reduce, Shape, c_strides
+from masago.ir.dtypes import DType, sized
 from masago.lowering.affine import Affine, dot
 from masago.lowering.elements import Elements
 from masago.lowering.walk import State
+
+
+def _only_op(call: Call) -> str | None:
+    """The operation that is all that its function does."""
+    body = call.function.body
+    match body.instrs:
+        case [ir.Apply() as instr] if instr.results == body.yields and instr.args == call.function.params:
+            return instr.op
+    return None
 
 
 class Folding:
@@ -28,6 +38,31 @@ class Folding:
                 self.dtypes += operation.function.result_dtypes
                 self.calls[call] = operation, slice(first, len(self.dtypes))
         self.ordered = any(operation.identity is None for operation in self.operations.values())
+        # A CPU has no maximum that keeps a NaN. But floats without a sign are in the order of their bits,
+        # with NaN last, and the identity is a negative integer.
+        self._of_magnitudes = {
+            call
+            for call in self.calls
+            if elements.draft.target.lockstep and self._is_greatest_magnitude(call)
+        }
+
+    @property
+    def rounds(self) -> bool:
+        """Whether a result may have an error that grows with the terms."""
+        return any(
+            _only_op(operation) not in ("minimum", "maximum") and any(x.kind == "f" for x in self.dtypes[run])
+            for operation, run in self.calls.values()
+        )
+
+    def _is_greatest_magnitude(self, call: int) -> bool:
+        graph = self.elements.graph
+        (operation, _), term = self.calls[call], graph[graph[call].operands[0]].operation
+        return (
+            operation.identity == (-math.inf,)
+            and _only_op(operation) == "maximum"
+            and isinstance(term, Map)
+            and _only_op(term) == "abs"
+        )
 
     def start(self) -> State:
         """The identities, and zeros for the calls that have none."""
@@ -55,11 +90,15 @@ class Folding:
         return found
 
     def combine(self, result: Affine, left: State, right: State) -> State:
-        return [
-            value
-            for call, (_, run) in self.calls.items()
-            for value in self.elements.call(call, result, [*left[run], *right[run]])
-        ]
+        values: list[ir.Value] = []
+        for call, (_, run) in self.calls.items():
+            args = [*left[run], *right[run]]
+            if call in self._of_magnitudes:
+                bits = (ir.bitcast(x, sized("i", x.dtype.itemsize)) for x in args)
+                values.append(ir.bitcast(ir.emit("max", *bits), args[0].dtype))
+            else:
+                values += self.elements.call(call, result, args)
+        return values
 
     def across_lanes(self, state: State, lanes: int) -> State:
         """In the first of that many consecutive threads, their total."""

@@ -11,8 +11,10 @@ from masago.graph import Shape, Update
 from masago.lowering.affine import Affine, dot
 from masago.lowering.draft import Draft, Lowered
 from masago.lowering.elements import Elements
-from masago.lowering.walk import Point, State, Walk
+from masago.lowering.strips import walk_of
+from masago.lowering.walk import Point, State
 from masago.schedule import Body, Traits, tile_map
+from masago.schedule.strips import in_strips
 
 
 def lower_map(body: Body, target: Target) -> Lowered:
@@ -38,7 +40,7 @@ def over_shape(
     draft: Draft, shape: Shape, traits: Traits, visit: Callable[[Sequence[Affine]], None], may_repeat: bool
 ) -> Lowered:
     """The kernel in which `visit` gets every flat index, with those of a thread's trip together."""
-    tiling = tile_map(shape, traits, draft.target)
+    tiling = in_strips(tile_map(shape, traits, draft.target), traits, draft.target)
     _, height, width = tiling.extents
 
     def trip(points: Sequence[Point], state: State) -> State:
@@ -46,6 +48,6 @@ def over_shape(
         return state
 
     def fill(group: Sequence[ir.Value]) -> None:
-        Walk(draft, tiling, group, may_repeat).run(trip)
+        walk_of(draft, tiling, group, may_repeat).run(trip)
 
     return draft.finish(tiling.workgroup, tiling.groups, math.prod(shape) * traits.cost, fill)

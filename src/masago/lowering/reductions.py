@@ -18,8 +18,10 @@ from masago.lowering.affine import Affine, Interval, dot
 from masago.lowering.draft import Draft, Lowered, Slot
 from masago.lowering.elements import Elements
 from masago.lowering.folding import Folding
+from masago.lowering.strips import walk_of
 from masago.lowering.walk import Point, State, Walk
 from masago.schedule import Body, Traits, tile_reduction
+from masago.schedule.strips import in_strips
 
 
 def lower_reduction(body: Body, target: Target) -> tuple[list[Lowered], list[int]]:
@@ -61,6 +63,9 @@ class _Pass:
             cost = sum(operation.function.cost + 1 for operation, _ in self.folding.calls.values())
             self.traits = Traits(cost, (min(sizes), max(sizes)), True, False, False, False)
         self.fold = tile_reduction(shape, axes, self.ordered, self.traits, target)
+        if self.fold.layout == "krr":
+            tiling = in_strips(self.fold.tiling, self.traits, target, self.folding.rounds)
+            self.fold = self.fold._replace(tiling=tiling)
         self.is_last = self.fold.partials[1] == 1
 
     def lower(self) -> Lowered:
@@ -71,7 +76,7 @@ class _Pass:
 
     def fill(self, group: Sequence[ir.Value]) -> None:
         tiling, layout = self.fold.tiling, self.fold.layout
-        walk = Walk(self.draft, tiling, group)
+        walk = walk_of(self.draft, tiling, group)
         # Without an identity, a last value says whether the accumulators hold anything yet.
         state = walk.run(self.visit, [*self.folding.start(), ir.const(not self.ordered, BOOL)])[:-1]
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
 from masago import ir
-from masago.backends.cpu.assembly import I32, Term, Type, constant, stored_type, zero
+from masago.backends.cpu.assembly import I32, I64, Term, Type, constant, stored_type, zero
 from masago.backends.cpu.lanes import Lanes, VectorWriter
 from masago.device import ALIGNMENT
 
 # Up to this stride, loading the gaps too and dropping them is quicker than a gather.
 _WIDEST_STRIDE = 4
+_PAGE_BYTES = 4096  # the least of any system
 
 
 def shared_layout(kernel: ir.Kernel) -> tuple[dict[ir.Memory, int], int]:
@@ -38,19 +37,22 @@ class Access:
         """The part of the array that starts there."""
         return Access(self._out, self._memory, self._address(index))
 
-    def load(self, index: Lanes) -> Term:
+    def load(self, index: Lanes, is_safe: bool) -> Term:
         """A scalar if the index is uniform, in which case some lane must be active."""
         out, stride = self._out, index.stride
         if stride == 0:
             return self._load_one(index.scalar)
         if stride is None or abs(stride) > _WIDEST_STRIDE:
             return self._gather(index)
-        if out.active and abs(stride) == 1 and self._can_mask:
+        if is_safe or not out.active:
+            return self._load_whole(index, stride)
+        if abs(stride) == 1 and self._can_mask:
             mask = self._in_order(out.active, stride)
             return self._in_order(self._masked_read("load", self._lowest(index), mask), stride)
-        return self._whole_or_part(lambda: [self._load_whole(index, stride)], lambda: [self._gather(index)])[
-            0
-        ]
+        # Inactive lanes may read too, if they stay in the page of an active one.
+        is_near = out.binary("and", out.any(out.active), self._is_in_one_page(index, stride))
+        whole = out.binary("or", is_near, out.all(out.active))
+        return out.branch(whole, lambda: [self._load_whole(index, stride)], lambda: [self._gather(index)])[0]
 
     def store(self, index: Lanes, value: Lanes) -> None:
         """If the index is uniform, some lane must be active."""
@@ -67,7 +69,10 @@ class Access:
                     self._scatter(index, value)
 
             # Even where there is a masked store, it can be ten times slower than a plain one.
-            self._whole_or_part(lambda: out.store(vector, lowest), store_part)
+            if out.active:
+                out.branch(out.all(out.active), lambda: out.store(vector, lowest), store_part)
+            else:
+                out.store(vector, lowest)
         else:
             self._scatter(index, value)
 
@@ -99,11 +104,10 @@ class Access:
     def _active(self) -> Term:
         return self._out.active or constant(self._vector.of("i1"), True)
 
-    def _whole_or_part(
-        self, whole: Callable[[], Sequence[Term] | None], part: Callable[[], Sequence[Term] | None]
-    ) -> Sequence[Term]:
-        out = self._out
-        return out.branch(out.all(out.active), whole, part) if out.active else whole() or ()
+    def _is_in_one_page(self, index: Lanes, stride: int) -> Term:
+        out, nbytes = self._out, self._out.lanes * abs(stride) * self._memory.dtype.itemsize
+        place = out.binary("and", out.convert("ptrtoint", self._lowest(index), I64), _PAGE_BYTES - 1)
+        return out.compare("sle", place, constant(I64, _PAGE_BYTES - nbytes))
 
     def _load_whole(self, index: Lanes, stride: int) -> Term:
         out, lowest, step = self._out, self._lowest(index), abs(stride)

@@ -33,7 +33,7 @@ from masago.device import BinaryCache, Launch
 _LEAST_WORK_FOR_A_THREAD = 1 << 17
 _MOST_WORK_IN_A_CHUNK = 1 << 20
 _LEAST_CHUNKS_IN_A_SHARE = 16
-_LEAST_WORK_TO_EVEN_OUT = 1 << 19  # in a share
+_LEAST_WORK_TO_EVEN_OUT = 1 << 20  # in a share
 
 _CURSOR_BYTES = 128  # a cache line to itself
 

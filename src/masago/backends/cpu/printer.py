@@ -13,7 +13,8 @@ from functools import partial, reduce
 
 from masago import ir
 from masago.backends.cpu.access import Access, shared_layout
-from masago.backends.cpu.assembly import I1, I8, I32, POINTER, Term, constant, stored_type, zero
+from masago.backends.cpu.addresses import Addresses, Split
+from masago.backends.cpu.assembly import I1, I8, I32, I64, POINTER, Term, constant, stored_type, zero
 from masago.backends.cpu.lanes import Lanes, VectorWriter
 from masago.backends.cpu.operations import literal, operate, predicate
 from masago.backends.cpu.processor import Processor
@@ -25,7 +26,6 @@ _SIGNATURE = f"void @{ENTRY}(ptr %arguments, ptr %scratch, i32 %x, i32 %y, i32 %
 
 # Up to this cost, running a block for no lane is cheaper than asking whether there is one.
 _UNGUARDED_COST = 8
-_LINEAR = Spread(1, False)
 
 
 def print_kernel(kernel: ir.Kernel, processor: Processor) -> str:
@@ -56,7 +56,7 @@ class _Printer:
         self.spreads: Mapping[ir.Value, Spread] = Spreads(kernel)
         self.values: dict[ir.Value, Lanes] = {}
         self.definitions: dict[ir.Value, ir.Apply] = {}
-        self.rows: dict[ir.Instr, tuple[Access, list[ir.Value]]] = {}  # with the terms of the index in each
+        self.rows: dict[ir.Instr, tuple[Access, Split]] = {}
         self.arrays: dict[ir.Memory, Access] = {}
         self.used = _operands(kernel.body)
 
@@ -109,9 +109,12 @@ class _Printer:
                     array, index = self.place(instr)
                     array.store(index, self.as_stored(instr.args[1]))
                 case ir.Prefetch():
-                    self.arrays[instr.memory].prefetch(self.scalar(instr.args[0]))
+                    array, index = self.place(instr)
+                    array.prefetch(index.scalar)
                 case ir.Barrier():
                     pass  # the lanes are never apart
+                case ir.Apply() if instr.results[0] in self.values:
+                    pass  # it went ahead of its loop
                 case _:
                     (result,) = instr.results
                     self.values[result] = self.expression(instr)
@@ -129,7 +132,7 @@ class _Printer:
                 return Lanes(first, spread.stride, vector)
             case ir.Load():
                 array, index = self.place(instr)
-                return self.from_stored(array.load(index), instr.memory.dtype)
+                return self.from_stored(array.load(index, isinstance(instr, ir.SafeLoad)), instr.memory.dtype)
             case ir.ThreadIndex(which="local"):
                 return Lanes(constant(I32, 0), spread.stride, None)
             case ir.ThreadIndex():
@@ -147,30 +150,27 @@ class _Printer:
                 return Lanes.of(self.in_every_lane(instr.args[0]))
         raise AssertionError(f"a kernel cannot hold {type(instr).__name__}")
 
-    def place(self, instr: ir.Load | ir.Store) -> tuple[Access, Lanes]:
-        """In a row of shared memory, the rest of the index is summed in 64 bits, which an address absorbs."""
+    def place(self, instr: ir.Load | ir.Store | ir.Prefetch) -> tuple[Access, Lanes]:
         if instr not in self.rows:
             return self.arrays[instr.memory], self.lanes(instr.args[0])
-        row, terms = self.rows[instr]
-        wide = (self.out.resize(self.scalar(term), "i64", signed=True) for term in terms)
-        return row, Lanes(
-            reduce(partial(self.out.binary, "add"), wide), self.spreads[instr.args[0]].stride, None
-        )
+        row, split = self.rows[instr]
+        wide = [self.out.resize(self.scalar(term), "i64", signed=True) for term in split.moving]
+        index = self.total([*wide, constant(I64, split.constant)])
+        return row, Lanes(index, self.spreads[instr.args[0]].stride, None)
+
+    def total(self, terms: Iterable[Term]) -> Term:
+        return reduce(partial(self.out.binary, "add"), terms)
 
     def find_rows(self, loop: ir.Loop) -> None:
-        """Works out before a loop the addresses in shared memory from which its accesses move along."""
-        sums = {x.results[0]: x.args for x in loop.body.instrs if isinstance(x, ir.Apply) and x.op == "add"}
-        found: dict[tuple[ir.Memory, ir.Value], Access] = {}
-        for instr in loop.body.instrs:
-            if isinstance(instr, ir.Load | ir.Store) and instr.memory.shared_length:
-                start, terms = instr.args[0], list[ir.Value]()
-                while start in sums:
-                    start, term = sums[start]
-                    terms.insert(0, term)
-                if terms and start in self.values and self.spreads[instr.args[0]] in (UNIFORM, _LINEAR):
-                    if (key := (instr.memory, start)) not in found:
-                        found[key] = self.arrays[instr.memory].onwards(self.scalar(start))
-                    self.rows[instr] = found[key], terms
+        """Works out before a loop the addresses from which its accesses move along."""
+        addresses = Addresses(loop, self.spreads, self.values)
+        self.block(ir.Block(list(addresses.invariants.values())))
+        found: dict[tuple[ir.Memory, tuple[ir.Value, ...]], Access] = {}
+        for instr, split in addresses.splits():
+            row, key = self.arrays[instr.memory], (instr.memory, split.fixed)
+            if key not in found:
+                found[key] = row.onwards(self.total(map(self.scalar, split.fixed))) if split.fixed else row
+            self.rows[instr] = found[key], split
 
     def as_stored(self, value: ir.Value) -> Lanes:
         """In memory, a bool is a byte."""

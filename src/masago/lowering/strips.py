@@ -1,0 +1,161 @@
+"""Takes a CPU's workgroup through a strip of a stencil's rows.
+
+A band of rows in the interior has a loop with no tests, and a version for the vectors at its ends, which
+tests only x. Any other row goes alone, and tests everything.
+
+Short rows would be mostly ends, and their last vectors mostly empty. Where memory has the rows end to end,
+they are taken as one run of aligned vectors, in which each lane tests its own x and y.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from masago import ir
+from masago.ir.dtypes import BOOL, INT64
+from masago.lowering.affine import Affine, Interval
+from masago.lowering.draft import Draft
+from masago.lowering.walk import Point, State, Visit, Walk, repeat
+from masago.schedule import Tiling, ceil_div
+from masago.schedule.strips import StripTiling
+
+Band = Callable[[Affine], Sequence[Point]]  # the points at an x
+
+
+def walk_of(draft: Draft, tiling: Tiling, group: Sequence[ir.Value], may_repeat: bool = False) -> Walk:
+    return (Strips if isinstance(tiling, StripTiling) else Walk)(draft, tiling, group, may_repeat)
+
+
+def _is_addressed_by(block: ir.Block, value: ir.Value) -> bool:
+    """Whether the place of any access may follow from the value."""
+    derived = {value}
+    for instr in block.walk():
+        if isinstance(instr, ir.Load | ir.Store):
+            if instr.args[0] in derived:
+                return True
+        elif derived.intersection(instr.args):
+            derived.update(instr.results)
+    return False
+
+
+class Strips(Walk):
+    tiling: StripTiling
+
+    def run(self, visit: Visit, state: State = ()) -> State:
+        if self.tiling.joins_rows and self.steps_back and not state and self._as_one_run(visit):
+            return state
+        tiling, limit = self.tiling, self.draft.limit
+        _, height, width = tiling.extents
+        if not (interior := self._interior(visit, state)):
+            self.steps_back &= height % tiling.rows == 0  # or the last band's rows would go untested
+            return super().run(visit, state)
+        low, high = interior
+        # Columns that are left over beyond the interior often have less to do than a whole vector would.
+        self.steps_back &= width % tiling.lanes > width - 1 - high
+        all_bands, all_columns = ceil_div(height, tiling.rows), ceil_div(width, tiling.lanes)
+        bands, first_band = self._trips(self.row_chunk, tiling.row_trips, all_bands, "down")
+        columns, start = self._trips(self.column_chunk, tiling.column_trips, all_columns, "across")
+        stop = start + columns
+        first = limit(ceil_div(low, tiling.lanes), "first clear")
+        clear = ir.emit("min", stop, limit((high + 1) // tiling.lanes, "clear"))
+
+        def alone(y: ir.Value, state: State) -> State:
+            row = self._band(self.coordinate(y, height), 1)
+            return repeat(stop, state, lambda column, state: self._tested(column, row, visit, state), start)
+
+        def along(number: ir.Value, state: State) -> State:
+            band = self._band(self.coordinate(number, height // tiling.rows) * tiling.rows, tiling.rows)
+            assumed: list[Interval] = []
+
+            def inside(column: ir.Value, state: State) -> State:
+                x = self.coordinate(column * tiling.lanes + self.lane, width)
+                with self.indexer.interior(None) as conditions:
+                    state = visit(band(x), state)
+                assumed.extend(each for each in conditions if each.value != x)
+                return state
+
+            def at_an_end(column: ir.Value, state: State) -> State:
+                with self.indexer.interior(None) as conditions:
+                    state = self._tested(column, band, visit, state)
+                assumed.extend(conditions)
+                return state
+
+            def stretch(column: ir.Value, *state: ir.Value) -> State:
+                column = ir.assume(column, 0, all_columns - 1)
+                return ir.branch(
+                    (column >= first) & (column < clear),
+                    lambda: [clear, *repeat(clear, state, inside, column)],
+                    lambda: [column + 1, *at_an_end(column, state)],
+                )
+
+            usual = ir.nested(lambda: ir.loop([start, *state], lambda k, *_: k < stop, stretch, True)[1:])
+            guard = self._holds(assumed) & (number < limit(height // tiling.rows, "rows"))
+            top = number * tiling.rows
+            bottom = ir.emit("min", top + tiling.rows, limit(height, "height"))
+            return ir.current().join(guard, usual, ir.nested(lambda: repeat(bottom, state, alone, top)))
+
+        return repeat(first_band + bands, state, along, first_band)
+
+    def _holds(self, assumed: Sequence[Interval]) -> ir.Value:
+        holds: ir.Value = ir.const(True, BOOL)
+        for test in self.indexer.tests_of(assumed):
+            holds &= test
+        return holds
+
+    def _band(self, y: Affine, rows: int) -> Band:
+        z = self.coordinate(self.z, self.tiling.extents[0])
+        return lambda x: [Point(z, y + down, x) for down in range(rows)]
+
+    def _interior(self, visit: Visit, state: State) -> tuple[int, int] | None:
+        """The least and the greatest x that need no tests, unless more than x decides that."""
+        (_, height, width), rows = self.tiling.extents, self.tiling.rows
+        y, x = (self.coordinate(ir.Value(INT64), extent) for extent in (height // rows, width))
+        with ir.current().inside(ir.Block()), self.indexer.interior(None) as assumed:
+            visit(self._band(y * rows, rows)(x), state)
+        moving = [each for each in assumed if self.indexer.depends_on(each.value, x)]
+        if any(each.value != x for each in moving):
+            return None
+        return max([0, *(each.low for each in moving)]), min([width - 1, *(each.high for each in moving)])
+
+    def _tested(self, column: ir.Value, band: Band, visit: Visit, state: State) -> State:
+        width, unit = self.tiling.extents[2], self._unit(column)
+        if self.steps_back or width % self.tiling.lanes == 0:
+            with self.indexer.testing([x := self.coordinate(unit, width)]):
+                return visit(band(x), state)
+        # Some lanes are beyond the row. As this x is not positional, nothing is assumed of it either.
+        x = self.indexer.variable(unit, 0, width - 1)
+        exists = unit < self.draft.limit(width, "width")
+        return ir.branch(exists, lambda: visit(band(x), state), lambda: state)
+
+    def _as_one_run(self, visit: Visit) -> bool:
+        """Emits nothing, and gives False, if the lanes would not read neighbours."""
+        tiling, size = self.tiling, self.draft.size
+        (depth, height, width), lanes, rows = tiling.extents, tiling.lanes, tiling.rows * tiling.row_trips
+        z, top = self.coordinate(self.z, depth), self.row_chunk * self.draft.limit(rows, "strip")
+        stop = ir.emit("min", top + self.draft.limit(rows, "strip"), size(height)) * size(width)
+        start, last = top * size(width), stop - lanes
+        scattered = False
+
+        def trip(aligned: ir.Value) -> list[ir.Value]:
+            nonlocal scattered
+            first = ir.assume(ir.emit("min", ir.emit("max", aligned, start), last), 0, height * width - lanes)
+            across = first % size(width) + self.lane
+            wraps = across >= size(width)
+            y = self.coordinate(first // size(width) + ir.cast(wraps, INT64), height)
+            x = self.coordinate(ir.select(wraps, across - size(width), across), width)
+            self.indexer.equate(y * width + x, first + self.lane)
+            with self.indexer.testing([y, x]):
+                visit([Point(z, y, x)], ())
+            scattered |= _is_addressed_by(ir.current().block, across)
+            return [aligned + lanes]
+
+        def run() -> None:
+            aligned = start - (self.z * size(height * width) + start) % lanes
+            ir.loop([aligned], lambda at: at < stop, trip, rolled=True)
+
+        with self.indexer.interior(None) as assumed:
+            usual = ir.nested(run)
+        rare = ir.nested(run) if assumed and not scattered else ir.Block()
+        if not scattered:
+            ir.current().join(self._holds(assumed), usual, rare)
+        return not scattered
