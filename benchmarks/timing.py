@@ -16,7 +16,10 @@ def median_time(call, wait, rounds):
     """One round's median, after a warm-up that is long enough for a GPU's clocks to rise."""
     warm_up = _repeat(call, wait, calls=1, seconds=0.1)
     if warm_up[-1] > _SLOW:  # the check has warmed it up already
-        return statistics.median(warm_up[-1:] + _repeat(call, wait, calls=2, seconds=0))
+        times = warm_up[-1:] + _repeat(call, wait, calls=2, seconds=0)
+        if min(times) > _SLOW:
+            return statistics.median(times)
+        _repeat(call, wait, calls=1, seconds=0.1)  # one long pause, such as a garbage collection, took it up
     return statistics.median(_repeat(call, wait, calls=5, seconds=max(0.2 / rounds, 0.1)))
 
 
