@@ -18,7 +18,8 @@ def forget_plans():
         cached.cache_clear()
     evaluation._structures.clear()
     evaluation._latest.clear()
-    tapes._pauses.clear()
+    for learnt in (tapes._habits, tapes._short_cuts, tapes._verdicts, tapes.tapes):
+        learnt.clear()
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from compare import same, sample
 from stencil_programs import forget_plans
 
 import masago as mg
-from masago.runtime import evaluation
+from masago.runtime import evaluation, tapes
+from masago.runtime.backlog import Backlog, backlog
 from masago.runtime.memory import Pool, capacity_for
 from masago.runtime.plans import Plan
 from masago.runtime.tapes import Tape
@@ -133,6 +134,78 @@ def test_a_loop_is_cut_alike_whatever_ran_before(runs, loop):
     for _ in range(3):
         check(loop, 2 * 24 + 5, start())
     assert runs[1:4] == runs[4:7] == runs[7:]
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_steady_loop_is_taped_only_once(monkeypatch, runs, loop):
+    check(loop, 3 * 24 + 5, start())
+    monkeypatch.setattr(Tape, "start", None)
+    check(loop, 3 * 24 + 5, start())
+    assert runs[:4] == runs[4:]
+
+
+def with_a_reaction(xp, count, u):
+    def spread(a):
+        return xp.roll(a, 1, 0) + xp.roll(a, -1, 0) + xp.roll(a, 1, 1) + xp.roll(a, -1, 1) - 4.0 * a
+
+    v = u[::-1]
+    for _ in range(count):
+        reaction = 0.01 * u * v * v
+        u, v = u + (0.16 * spread(u) - reaction), v + (0.08 * spread(v) + reaction)
+    return [u, v]
+
+
+@pytest.mark.parametrize("loop", [with_named_temporaries, with_a_reaction])
+def test_a_loop_on_large_arrays_is_handed_over_in_short_cuts(monkeypatch, runs, loop):
+    monkeypatch.setattr(tapes, "_LARGE_BYTES", 1 << 20)
+    x = start((700, 700))
+    check(loop, 52, x)
+    check(loop, 52, x)
+    runs.clear()
+    monkeypatch.setattr(Tape, "start", None)
+    with mg.profile() as profile:
+        check(loop, 52, x)
+    assert profile.compiles == 0
+    assert len(runs) > 52 // 12
+    assert len(set(runs[1:-1])) == 1
+    assert max(len(structure.graph) for structure in runs) < 128
+
+
+@pytest.mark.parametrize("changes", [(80,), (72,), (73, 74), (80, 170, 260, 350, 440)])
+def test_a_loop_that_breaks_its_beat_is_still_cut(runs, changes):
+    def loop(xp, count, u):
+        for step in range(count):
+            u = xp.roll(u, 1) ^ u[::-1]
+            if step in changes:
+                u = u + 1
+        return [u]
+
+    for _ in range(2):
+        check(loop, 600, sample(50, "i4"))
+    assert max(len(structure.graph) for structure in runs) < 3 * 2 * 24
+
+
+def test_a_total_of_the_steps_at_which_a_loop_is_cut_does_not_keep_them(shallow):
+    def loop(xp, u):
+        total = u * 0
+        for step in range(1, 24 * 20):
+            u = xp.roll(u, 1) ^ u[::-1]
+            if step > 100 and step % 24 == 0:
+                total = total + u
+        return total
+
+    x = sample(20_000, "i4")
+    with mg.profile() as profile:
+        same(loop(mg, mg.asarray(x, device="cpu")), loop(np, x))
+    assert profile.peak_bytes < 7 * x.nbytes
+
+
+def test_short_expressions_are_not_watched_after_memory_has_grown(monkeypatch):
+    a = mg.asarray(x := start(), device="cpu")
+    forget_plans()
+    backlog.note_new_bytes(1 << 30)
+    monkeypatch.setattr(Backlog, "relieve", None)
+    same(a * 2 + a, x * 2 + x)
 
 
 def test_a_long_expression_is_taped_only_once(monkeypatch):

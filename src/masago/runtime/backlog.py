@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from _thread import get_ident
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from operator import attrgetter
 from weakref import ReferenceType, ref
 
 from masago.device import Device
 from masago.graph import Node, Operation, flatten, outside_references
-from masago.runtime.evaluation import evaluate
+from masago.runtime.evaluation import Keeping, Outcome, evaluate
 from masago.runtime.lock import lock
 from masago.runtime.memory import growth_listeners
 from masago.runtime.periods import MOST_NODES
@@ -28,6 +28,7 @@ _PINNED_ARRAYS = 4
 _PINNED_SOURCES = 8
 _WATCHED_NODES = 64  # how many new nodes are looked at after memory has grown
 
+_UNTAPED = (DEEP - 1,)
 _pause = attrgetter("pause")
 
 
@@ -50,7 +51,8 @@ class Backlog:
 
     def _watch(self, count: int) -> None:
         self._harmless.clear()
-        self._watching, self.depth_limit = max(self._watching, count), 0
+        self._watching = max(self._watching, count)
+        self.set_depth_limit()
 
     def note_small_result(self, node: Node, device: Device | None, source: int, source_bytes: int) -> None:
         self._small.append((ref(node), device, id(node.operands[source]), source_bytes))
@@ -85,25 +87,38 @@ class Backlog:
             if len(made) >= tape.due:
                 self._cut(tape, device)
         elif node.depth > (tape.pause if tape else DEEP - 1):
-            self._start(tape, node, device)
+            if tape is None:
+                tape = tapes[get_ident(), device] = Tape(node)
+            if node.depth > tape.pause:
+                self._wake(tape, node, device)
+            self.set_depth_limit()
         if self._watching or node.depth >= _DEEPEST:
             self._inspect(node, device)
 
-    def _start(self, paused: Tape | None, node: Node, device: Device | None) -> None:
-        tape = paused or Tape(node)
-        if node.depth > tape.pause:
-            tape.start(node, [reference for reference, where, *_ in self._small if where is device])
-        tapes[get_ident(), device] = tape
-        self.set_depth_limit()
+    def _wake(self, tape: Tape, node: Node, device: Device | None) -> None:
+        def results() -> list[ReferenceType[Node]]:
+            return [small[0] for small in self._small if small[1] is device]
+
+        if not (beat := tape.beat):
+            tape.start(node, results())
+        elif len(tape.found) < len(beat.marks):
+            tape.follow(node, results)
+        else:
+            roots = tape.take_marked(node)
+            _, held = self._store(roots, device, "none", beat)
+            if not tape.keeps_time(roots, is_held=bool(held)):
+                tape.start(node, results())
 
     def set_depth_limit(self) -> None:
-        self.depth_limit = 0 if self._watching else min([*map(_pause, tapes.values())] or [DEEP - 1])
+        limit = min([*map(_pause, tapes.values())] or _UNTAPED)
+        self.depth_limit = min(limit, _PINNED_ARRAYS - 1) if self._watching else limit
 
     def _cut(self, tape: Tape, device: Device | None) -> None:
         with lock:
             if cut := tape.cut():
-                self._state_bytes, held = evaluate(cut.roots, device, "none", id(cut.verdict))
-                tape.go_on(cut, is_held=bool(held))
+                structure, held = self._store(cut.roots, device, "none", id(cut.verdict))
+                if structure:
+                    tape.go_on(cut, structure, is_held=bool(held))
             elif not tape.made:
                 tapes.pop((get_ident(), device), None)
             self.set_depth_limit()
@@ -129,7 +144,14 @@ class Backlog:
     def _flush(self, roots: list[Node], device: Device | None) -> None:
         small = [node for reference, where, *_ in self._small if where is device and (node := reference())]
         self._keep_small(lambda _, where: where is not device)
-        self._state_bytes, _ = evaluate(list(dict.fromkeys(roots + small)), device, "all")
+        self._store(list(dict.fromkeys(roots + small)), device, "all")
+
+    def _store(
+        self, roots: list[Node], device: Device | None, keeping: Keeping, cut: Hashable = None
+    ) -> Outcome:
+        structure, held = evaluate(roots, device, keeping, cut)
+        self._state_bytes = structure.stored_bytes if structure else 0
+        return structure, held
 
 
 def _inputs_kept_only_for(root: Node) -> list[int]:

@@ -26,6 +26,8 @@ _SIGNALS = sorted(_signal.valid_signals())  # the handler of any may end a loop,
 
 # Which of the nodes on the way are stored too, if anyone still holds them.
 Keeping: TypeAlias = Literal["none", "costly", "all"]
+# What ran, if anything, and the places in it that are computed and not stored though someone holds them.
+Outcome: TypeAlias = "tuple[Structure | None, Sequence[int]]"
 
 
 def structure_of(
@@ -71,8 +73,8 @@ def _prepare(
 
 def evaluate(
     roots: Sequence[Node], device: Device | None, keeping: Keeping = "costly", cut: Hashable = None
-) -> tuple[int, Sequence[int]]:
-    """Starts computing the roots, and gives the bytes that it stores and the held places that it does not.
+) -> Outcome:
+    """Starts computing the roots.
 
     With no device, the choice is masago's. `cut` names a cut of a loop, to find its plan by.
     """
@@ -80,22 +82,23 @@ def evaluate(
         if len(roots) != 1 or roots[0].buffer is not None:
             roots = [root for root in roots if root.buffer is None]
             if not roots:
-                return 0, ()
+                return None, ()
         nodes, structure, held = _prepare(roots, device, keeping, cut)
-        if tapes and cut is None:
-            end_tapes(nodes)
         try:
-            return _run(nodes, structure, held)
+            _run(nodes, structure, held)
         except MemoryError:
             if len(structure.outputs) == len(roots):
                 raise
-        # There is no room for what was only worth keeping.
-        del nodes
-        nodes, structure = structure_of(roots, structure.device)
-        return _run(nodes, structure, structure.held(nodes))
+            nodes = ()
+        if not nodes:  # there is no room for what was only worth keeping
+            nodes, structure = structure_of(roots, structure.device)
+            _run(nodes, structure, held := structure.held(nodes))
+        if tapes and cut is None:
+            end_tapes(nodes)
+        return structure, held
 
 
-def _run(nodes: Sequence[Node], structure: Structure, held: Sequence[int]) -> tuple[int, Sequence[int]]:
+def _run(nodes: Sequence[Node], structure: Structure, held: Sequence[int]) -> None:
     spendable = structure.spendable(nodes, held) if structure.overwritable else ()
     plan = structure.plans.get(spendable) or structure.make_plan(spendable)
     if spendable:
@@ -105,7 +108,6 @@ def _run(nodes: Sequence[Node], structure: Structure, held: Sequence[int]) -> tu
     if held:
         for place in structure.fused:
             nodes[place].passed = True
-    return structure.stored_bytes, held
 
 
 def _run_uninterrupted(plan: Plan, nodes: Sequence[Node]) -> None:

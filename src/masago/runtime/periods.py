@@ -6,12 +6,12 @@ This only guesses. A wrong guess costs time, and never changes a result.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
 from operator import eq, sub
 from typing import NamedTuple
 
-from masago.graph import Map, Node, Operation, flatten
+from masago.graph import Map, Node, Operation, Origin, flatten
 
 MOST_NODES = 2048  # that are searched for a period
 _STEPS = 24  # which divides by each number of steps that a kernel may fuse
@@ -27,17 +27,28 @@ _PROBES = 4
 _MOST_FIELDS = 8
 
 
+class Step(NamedTuple):
+    """What a loop's step is known by."""
+
+    last: Operation
+    origin: Origin
+    period: int  # its number of nodes
+
+
 class Verdict(NamedTuple):
     cut: int  # how many of the nodes to compute now, if any
     wait: int  # for so many more, before it is worth asking again
     ends: tuple[int, ...] = ()  # the places before the cut that no node reads
-    period: int = 0  # the nodes of a step
+    step: Step | None = None
     steps: int = 0  # from this cut to the next
     growth: int = 0  # of the depth, in a step
 
 
-def judge(nodes: Sequence[Node]) -> Verdict:
-    """`nodes` are pending, and in the order in which they were made. The loop may have begun before them."""
+def judge(nodes: Sequence[Node], known: Mapping[Step, int]) -> Verdict:
+    """`nodes` are pending, and in the order in which they were made. The loop may have begun before them.
+
+    `known` has the number of steps in a cut, for loops whose kernels have been seen.
+    """
     names: dict[Hashable, int] = {}
     keys = [names.setdefault((node.operation, node.origin), len(names)) for node in nodes]
     period = _period(keys)
@@ -52,7 +63,8 @@ def judge(nodes: Sequence[Node]) -> Verdict:
     # A step may make its last kind of node several times, as when one function advances each field.
     marks = [place for place, key in enumerate(keys) if key == keys[last]]
     per_step = sum(last - period < place <= last for place in marks)
-    steps = _steps_a_cut(nodes[last - period + 1 : last + 1])
+    step = Step(nodes[last].operation, nodes[last].origin, period)
+    steps = known.get(step) or _steps_a_cut(nodes[last - period + 1 : last + 1])
     made, in_step = earlier + Counter(keys[: last + 1]), Counter(keys[last - period + 1 : last + 1])
     done = max(made[key] // count for key, count in in_step.items())
     wanted = marks.index(last) + (steps - done) * per_step
@@ -61,15 +73,15 @@ def judge(nodes: Sequence[Node]) -> Verdict:
     if wanted < len(marks):
         cut = marks[wanted] + 1
     else:
-        known = len(marks) - 1 - (len(marks) - 1 - wanted) % per_step
-        cut = marks[known] + 1 + (wanted - known) // per_step * period
+        seen = len(marks) - 1 - (len(marks) - 1 - wanted) % per_step
+        cut = marks[seen] + 1 + (wanted - seen) // per_step * period
     early = cut + _LAG * period - len(nodes)
     if early > 0:
         return Verdict(0, early)
     verdict = _cut_at(nodes, cut, max(early + steps * period, 1))
-    # The first steps may grow more, and too little only means an early look.
+    # The first steps may grow more.
     depths = [nodes[place].depth for place in marks[marks.index(last) % per_step :: per_step]]
-    return verdict._replace(period=period, steps=steps, growth=min(map(sub, depths[1:], depths), default=0))
+    return verdict._replace(step=step, steps=steps, growth=min(map(sub, depths[1:], depths), default=0))
 
 
 def _cut_at(nodes: Sequence[Node], cut: int, wait: int) -> Verdict:

@@ -58,6 +58,12 @@ class Structure:
         """For a simple structure."""
         return recogniser(self.graph, self.outputs)
 
+    @cached_property
+    def kernels_alike(self) -> int:
+        """How many kernels it has, if all are the same or fuse as many steps. Else 1."""
+        bodies = [stage.body for stage in self.schedule.stages]
+        return len(bodies) if len({len(body.steps) or body for body in bodies}) == 1 else 1
+
     def held(self, nodes: Sequence[Node]) -> Sequence[int]:
         """The fused nodes that anything outside the graph refers to."""
         counts = self._of_fused(reference_counts(nodes))
