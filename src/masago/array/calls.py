@@ -57,20 +57,25 @@ def as_before(function: Any, arrays: tuple[Any, ...], key: list[Any]) -> Any:
             return None
         key.append(array._type)
         operands.append(array._cell[0])
-    precedent: Precedent | None = in_force()[0].rule_for(tuple(key))
-    if not precedent:
+    return repeated(function, tuple(operands), tuple(key), 3)
+
+
+def repeated(function: Any, operands: tuple[Node, ...], key: tuple[Any, ...], callers: int) -> Any:
+    """The result, if a complete key has a precedent. `callers` is as for `build`."""
+    precedent: Precedent | None = in_force()[0].rule_for(key)
+    if precedent is None or not (known := frontend.recall(function, precedent.signature)):
         return None
-    trace, scalars, tables = frontend.trace(function, precedent.signature)
+    trace, (scalars, tables) = known
     rules = precedent.rules.get(_with_types(trace, tables) if tables else trace)
     frames = None if precedent.frames is None else precedent.frames.get(trace, ())
     if not rules or frames == ():
         return None
-    for table in tables:
-        operands.append(table._cell[0])
+    if tables:
+        operands += tuple([table._cell[0] for table in tables])
     if type(trace.result) is Element:
-        result = build(rules[0], tuple(operands), scalars + precedent.fills)
+        result = build(rules[0], operands, scalars + precedent.fills, callers)
         return _framed(frames[0], result, operands) if frames else result
-    results = build_all(rules, tuple(operands), scalars + precedent.fills)
+    results = build_all(rules, operands, scalars + precedent.fills)
     if frames:
         results = [_framed(frame, x, operands) for frame, x in zip(frames, results, strict=True)]
     return assemble(trace.result, iter(results))

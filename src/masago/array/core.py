@@ -211,6 +211,10 @@ class Array:
 
     def stencil(self, function: Callable[..., Any], **options: Any) -> Any:
         """`mg.stencil(function, self)`."""
+        if type(self) is Array and not options:
+            result = calls.repeated(function, (self._cell[0],), (*parallel.USUAL_STENCIL, self._type), 2)
+            if result is not None:
+                return result
         return parallel.stencil(function, self, **options)
 
     def reduce(self, function: Callable[..., Any], axis: Any = None, **options: Any) -> Any:
@@ -333,11 +337,11 @@ from masago.array import (  # noqa: E402
 from masago.frontend import registry, ufuncs  # noqa: E402
 
 if TYPE_CHECKING:
-    from masago.array import files, gathering, parallel, products, scans, scattering, sorting
+    from masago.array import calls, files, gathering, parallel, products, scans, scattering, sorting
 else:  # what many programs never call
     lazy.defer(globals(), "masago.array.gathering", "masago.array.parallel", "masago.array.products")
     lazy.defer(globals(), "masago.array.scans", "masago.array.scattering", "masago.array.sorting")
-    lazy.defer(globals(), "masago.array.files")
+    lazy.defer(globals(), "masago.array.calls", "masago.array.files")
 
 for _name, _method in (operators.methods() | reductions.METHODS | indexing.METHODS).items():
     setattr(Array, _name, _method)

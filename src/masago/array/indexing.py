@@ -170,6 +170,8 @@ def set_item(a: Array, key: Any, value: Any) -> None:
     if target is None:
         return scattering.set_item(a, key, value)
     old, given = cell[0], type(value) is Array
+    if given and value._cell is cell and value._type is target and target.role == "array":
+        return  # the second half of `a[key] += b`
     source_moves = given and parts.moves_as_a_source(value._type, value._cell[0])
     if not (source_moves or (target.is_small_part and parts.moves(target, old))):
         rules = in_force()[0].rules
@@ -219,7 +221,7 @@ def assign(target: Array, value: Any) -> None:
     type, cell = target._type, target._cell
     require_writable(type)
     if isinstance(value, Array) and value._cell is cell and value._type.view == type.view:
-        return  # the second half of `a[key] += b`
+        return
     new = creation.filled(type.shape, value, type.dtype, type.device)
     if type.is_whole:
         cell[0] = new._cell[0]

@@ -31,7 +31,9 @@ _LIBRARIES = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirnam
 _SHRINKS = 8  # a result this many times smaller than an operand is a small result
 
 _new = object.__new__
-last_file: list[object] = [None]  # the file that made the last node, and is likely to make the next
+# The code that made the last node, and its file. They are likely to make the next.
+last_code: list[object] = [None]
+last_file: list[object] = [None]
 
 
 class Rule:
@@ -82,13 +84,18 @@ def user_origin() -> Origin:
     return frame.f_code, frame.f_lasti
 
 
-def build(rule: Rule, operands: tuple[Node, ...], numbers: tuple[Number, ...] = ()) -> Array:
-    """A pending array. Each statement counts, and `operators` has them too, to save even the call."""
+def build(
+    rule: Rule, operands: tuple[Node, ...], numbers: tuple[Number, ...] = (), callers: int = 1
+) -> Array:
+    """A pending array. Each statement counts, and `operators` has them too, to save even the call.
+
+    So many of its `callers` are known to be masago's own.
+    """
     depth = 0
     for operand in operands:
         if operand.depth > depth:
             depth = operand.depth
-    frame = _getframe(2)
+    frame = _getframe(callers + 1)
     code = frame.f_code
     if code.co_filename is not last_file[0]:
         frame = user_frame(frame)

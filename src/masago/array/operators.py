@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from masago.array import elementwise
+from masago.array import elementwise, indexing
 from masago.array.core import Array
 from masago.array.late import Late, staging
-from masago.array.making import attend_to, build, last_file, user_frame
+from masago.array.making import attend_to, build, last_code, last_file, user_frame
 from masago.graph import Node
 from masago.runtime.backlog import backlog
 from masago.runtime.settings import in_force
@@ -92,9 +92,11 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Array, Any], 
         rule = rules.first
         frame = _getframe(1)
         code = frame.f_code
-        if code.co_filename is not last_file[0]:
-            frame = user_frame(frame)
-            code = frame.f_code
+        if code is not last_code[0]:
+            if code.co_filename is not last_file[0]:
+                frame = user_frame(frame)
+                code = frame.f_code
+            last_code[0] = code
         node.operation = rule.operation
         node.code = code
         node.offset = frame.f_lasti
@@ -139,6 +141,9 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
             return result
         if result._type is self._type and self._type.is_whole:
             self._cell[0] = result._cell[0]
+            return self
+        if result._type.shape == self._type.shape and result._type.dtype is self._type.dtype:
+            indexing.assign(self, result)
             return self
         return elementwise.write_result(ufunc.__name__, result, self)
 

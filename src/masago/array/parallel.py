@@ -22,6 +22,7 @@ from masago.ir.dtypes import DType, Number
 from masago.runtime import devices, settings
 
 _MODES = (*BOUNDARIES, "keep", "fill")
+USUAL_STENCIL = "stencil", "constant", 0, None, False, None  # the key of a call with no options
 
 
 def _element(array: Array) -> Element:

@@ -5,7 +5,7 @@ become the IR's, and `captures` how a trace is kept valid. `cells` has the memor
 """
 
 from masago.frontend import ufuncs
-from masago.frontend.cache import trace
+from masago.frontend.cache import recall, trace
 from masago.frontend.registry import register_alias, register_array_type, register_pure
 from masago.frontend.signature import (
     Argument,
@@ -20,6 +20,6 @@ from masago.frontend.signature import (
 )
 
 __all__ = [
-    "Argument", "Call", "Element", "Group", "Index", "Signature", "Trace", "Window", "register_alias",
-    "register_array_type", "register_pure", "signature_of", "trace", "ufuncs",
+    "Argument", "Call", "Element", "Group", "Index", "Signature", "Trace", "Window", "recall",
+    "register_alias", "register_array_type", "register_pure", "signature_of", "trace", "ufuncs",
 ]  # fmt: skip

@@ -21,13 +21,21 @@ _traces: dict[Hashable, tuple[tuple[Replay, Trace], ...]] = {}
 _writing = allocate_lock()
 
 
+def recall(
+    function: Any, signature: Signature
+) -> tuple[Trace, tuple[tuple[Any, ...], tuple[Any, ...]]] | None:
+    """A trace that is still valid, with its scalars and tables."""
+    identity = function.__code__ if type(function) is FunctionType else identity_of(function)
+    for replay, known in _traces.get((id(identity), signature), ()):
+        if captured := replay(function):
+            return known, captured
+    return None
+
+
 def trace(function: Any, signature: Signature) -> Call:
     """The function as IR, with the numbers and arrays that it has captured as they are now."""
-    identity = function.__code__ if type(function) is FunctionType else identity_of(function)
-    key = (id(identity), signature)
-    for replay, known in _traces.get(key, ()):
-        if captured := replay(function):
-            return Call(known, *captured)
+    if known := recall(function, signature):
+        return Call(known[0], *known[1])
     if isinstance(function, Inlined):
         return function.trace(signature)
     if not callable(function):
@@ -35,7 +43,9 @@ def trace(function: Any, signature: Signature) -> Call:
     # The evaluator is large, and is imported when there is something to evaluate.
     from masago.frontend.tracing import trace_anew
 
+    identity = identity_of(function)
     call, replay = trace_anew(function, identity, signature)
+    key = id(identity), signature
     with _writing:
         _traces[key] = ((replay, call.trace), *_traces.pop(key, ()))[:_MAX_VARIANTS]
         if len(_traces) > _MAX_FUNCTIONS:

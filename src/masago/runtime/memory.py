@@ -35,12 +35,12 @@ class Buffer:
 
     __slots__ = ("allocation", "faults", "idle", "pool", "twin")
 
-    def __init__(self, pool: Pool, allocation: Any, idle: list[Any]) -> None:
-        self.pool = pool
-        self.allocation = allocation
-        self.idle = idle
-        self.faults: tuple[Fault, ...] = ()  # runs that its contents depend on, and that may have failed
-        self.twin: Buffer | None = None  # the same contents on the last other device that read them
+    # `Pool.take` makes them, just before a launch, where it is too hot to call a constructor.
+    pool: Pool
+    allocation: Any
+    idle: list[Any]
+    faults: tuple[Fault, ...]  # runs that its contents depend on, and that may have failed
+    twin: Buffer | None  # the same contents on the last other device that read them
 
     def __del__(self) -> None:
         # This may run in any thread at any time, so it does one atomic thing.
@@ -81,9 +81,13 @@ class Pool:
         idle = self._idle.get(capacity)
         if idle is None:
             idle = self._idle[capacity] = []
-        buffer = Buffer(self, idle.pop() if idle else self._allocate(capacity), idle)
-        for profile in profiles:
-            profile.note_memory(self, capacity)
+        allocation = idle.pop() if idle else self._allocate(capacity)
+        buffer = Buffer()
+        buffer.allocation, buffer.idle = allocation, idle
+        buffer.pool, buffer.faults, buffer.twin = self, (), None
+        if profiles:
+            for profile in profiles:
+                profile.note_memory(self, capacity)
         return buffer
 
     def filled(self, data: NDArray[Any]) -> Buffer:
