@@ -29,7 +29,8 @@ class Target(NamedTuple):
     # only within a few ulp, for ordinary operands, and denormals may be flushed.
     strict_floats: bool = True
     # What rounds correctly even so: `div` of two variables, `sqrt`, or `pack_half` and its inverse.
-    # A float64 `div` is trusted only for ordinary operands. Any target lists its float16 arithmetic here.
+    # A float64 `div` is trusted only for ordinary operands. Any target lists its float16 arithmetic here,
+    # and the maths functions whose own float32 version is within 1 ulp for every float16.
     exact: frozenset[tuple[str, DType]] = frozenset()
     blas_dtypes: frozenset[DType] = frozenset()  # those for which the device takes a `Multiply`
     carries_bools: bool = True  # whether a loop's state may include them

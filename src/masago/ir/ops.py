@@ -39,6 +39,8 @@ def _maths(names: str, arity: int, cost: int) -> list[Op]:
 
 
 HALF_ARITHMETIC = ("add", "sub", "mul")
+# A GPU's own float32 versions of these are coarse, yet may have the few digits that a float16 needs.
+HALF_MATHS = ("sqrt", "exp", "exp2", "log", "log2", "tanh")
 
 _TABLE = [
     _primitive("add", 2, "iuf", operator.add),

@@ -62,8 +62,8 @@ _KEYWORDS = {
         "LocalSize=17 DenormPreserve=4459 SignedZeroInfNanPreserve=4461 RoundingModeRTE=4462"
     ),
     "OpExtInst": _numbered(
-        "RoundEven=2 Trunc=3 FAbs=4 SAbs=5 Floor=8 Ceil=9 Sqrt=31 InverseSqrt=32 "
-        "UMin=38 SMin=39 UMax=41 SMax=42 Fma=50 PackHalf2x16=58 UnpackHalf2x16=62"
+        "RoundEven=2 Trunc=3 FAbs=4 SAbs=5 Floor=8 Ceil=9 Tanh=21 Exp=27 Log=28 Exp2=29 Log2=30 Sqrt=31 "
+        "InverseSqrt=32 UMin=38 SMin=39 UMax=41 SMax=42 Fma=50 PackHalf2x16=58 UnpackHalf2x16=62"
     ),
     "OpTypePointer": _STORAGE_CLASSES,
     "OpVariable": _STORAGE_CLASSES,

@@ -31,6 +31,7 @@ _INSTRUCTIONS = {
     "f": {
         "add": "OpFAdd", "sub": "OpFSub", "mul": "OpFMul", "div": "OpFDiv", "muladd": "Fma",
         "neg": "OpFNegate", "abs": "FAbs", "sqrt": "Sqrt", "rsqrt": "InverseSqrt",
+        "exp": "Exp", "exp2": "Exp2", "log": "Log", "log2": "Log2", "tanh": "Tanh",
         "floor": "Floor", "ceil": "Ceil", "trunc": "Trunc", "rint": "RoundEven",
         "lt": "OpFOrdLessThan", "le": "OpFOrdLessThanEqual", "eq": "OpFOrdEqual", "ne": "OpFUnordNotEqual",
     },

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from masago import ir
 from masago.backends.vulkan import hard_cases
 from masago.device import ALIGNMENT, Device, Launch
-from masago.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT32, DType, sized
+from masago.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT16, UINT32, DType, sized
+from masago.ir.ops import HALF_MATHS
 
 _TRIPS = 70_000  # some drivers end every loop after 65,535
 _NEAR_ONE = 1 + 2.0**-12  # its square needs 25 bits
@@ -104,13 +105,29 @@ def _case_kernel(op: str, dtype: DType) -> ir.Kernel:
     return ir.Kernel((memory,), (), _WORKGROUP, builder.finish())
 
 
+def _run_cases(device: Device, op: str, dtype: DType, pairs: NDArray[Any]) -> NDArray[Any]:
+    groups = -(-len(pairs) // _WORKGROUP)
+    padded = np.resize(pairs, (groups * _WORKGROUP, 2))
+    return _run(device, _case_kernel(op, dtype), groups, padded)[: len(pairs)]
+
+
+def _serves_for_halves(device: Device, op: str) -> bool:
+    """For every float16. A root must be exact, and so must each result that is not finite, or is zero."""
+    numbers = np.arange(1 << 16, dtype=UINT16).view(FLOAT16).astype(FLOAT32)
+    got = _run_cases(device, op, FLOAT32, numbers.repeat(2).reshape(-1, 2))[:, 0].astype(FLOAT16)
+    expected = getattr(np, op)(numbers.astype(np.float64)).astype(FLOAT16)
+    allowed = np.isfinite(got) & np.isfinite(expected) & (expected != 0) & (op != "sqrt")
+    error = abs(got.view(UINT16).astype(INT32) - expected.view(UINT16))
+    return bool(((error <= allowed) | (np.isnan(got) & np.isnan(expected))).all())
+
+
+@np.errstate(all="ignore")
 def is_exact(device: Device, op: str, dtype: DType) -> bool:
     """Whether the driver's own operation gives NumPy's bits in the hardest cases."""
-    with np.errstate(all="ignore"):
-        pairs, expected = hard_cases.OF[op](dtype)
-    groups = -(-len(pairs) // _WORKGROUP)
-    got = _run(device, _case_kernel(op, dtype), groups, np.resize(pairs, (groups * _WORKGROUP, 2)))
-    got, bits = got[: len(pairs), : expected.shape[1]], sized("u", dtype.itemsize)
+    if dtype is FLOAT16 and op in HALF_MATHS:
+        return _serves_for_halves(device, op)
+    pairs, expected = hard_cases.OF[op](dtype)
+    got, bits = _run_cases(device, op, dtype, pairs)[:, : expected.shape[1]], sized("u", dtype.itemsize)
     right = got.view(bits) == expected.view(bits)
     if dtype.kind == "f":
         # float16's denormals are everyday numbers, so they must be kept.

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from masago.device import Target
 from masago.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, UINT32, DType
-from masago.ir.ops import HALF_ARITHMETIC
+from masago.ir.ops import HALF_ARITHMETIC, HALF_MATHS
 
 BASIC_DTYPES = frozenset((BOOL, INT32, UINT32, FLOAT32))
 # Vulkan lets a driver round these loosely. Some do not, and to correct them would cost several times as much.
 MAYBE_EXACT = (
     *((op, dtype) for op in ("div", "sqrt") for dtype in (FLOAT32, FLOAT64)),
     ("pack_half", UINT32),
-    *((op, FLOAT16) for op in HALF_ARITHMETIC),
+    *((op, FLOAT16) for op in HALF_ARITHMETIC + HALF_MATHS),
 )
 
 

@@ -1,7 +1,7 @@
 """Carries float16 as its bits, on a target that lacks it.
 
-By now float16 is only moved, converted to and from float32, and given to what arithmetic the target has for
-its bits. Unless the target's own conversions are exact, they round in integer code and meet no float32
+By now float16 is only moved, converted to and from float32, and given to the operations that the target lists
+for it. Unless the target's own conversions are exact, they round in integer code and meet no float32
 denormal, so that neither the device's rounding mode nor its flushing can change them.
 """
 
@@ -15,7 +15,7 @@ from masago import ir
 from masago.device import Target
 from masago.ir import Value
 from masago.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT16, UINT32
-from masago.ir.ops import HALF_ARITHMETIC
+from masago.ir.ops import HALF_ARITHMETIC, HALF_MATHS
 from masago.lowering.legalise.retyping import Views, constants, load, store
 
 _FRACTION_32 = 23
@@ -57,6 +57,8 @@ class _Carrier(ir.Rewriter):
                     return [ir.cast(args[0], UINT16 if gives else instr.results[0].dtype)]
                 case ir.Apply(op=op) if op in HALF_ARITHMETIC:
                     return [ir.emit(f"{op}_halves", *args)]
+                case ir.Apply(op=op) if op in HALF_MATHS:
+                    return [self.convert(ir.emit(op, self.convert(args[0])))]
                 case ir.Load():
                     return load(self.views.of(instr.memory, UINT16), args[0], len(instr.results))
                 case ir.Store():
