@@ -23,17 +23,25 @@ def forget_plans():
 
 
 @contextmanager
-def any_tiling(monkeypatch, seed):
-    """Fuses whatever can be fused, with any blocking that the target has room for."""
+def any_tiling(monkeypatch, seed, **fixed):
+    """Fuses whatever can be fused, with any blocking that the target has room for and that is as `fixed`."""
     rng = random.Random(seed)
 
     def shuffled(options):
-        return lambda *arguments: ((1e-9 * (1 + rng.random() / 100), x) for _, x in options(*arguments))
+        def found(pipeline, target):
+            for _, blocking in options(pipeline, target):
+                if not (blocking.swept or blocking.rolled or target.lockstep):
+                    blocking = blocking._replace(rolled=rng.randrange(3))
+                if target.lockstep or all(getattr(blocking, name) == x for name, x in fixed.items()):
+                    yield 1e-9 * (1 + rng.random() / 100), blocking
+
+        return found
 
     with monkeypatch.context() as patch:
         for tiles in (register_tiles, scratch_tiles):
             patch.setattr(tiles, "options", shuffled(tiles.options))
         patch.setattr(merging, "_LEAST_SAVING", 0)
+        patch.setattr(merging, "_LEAST_ALONE", 0)
         patch.setattr(register_tiles, "_CODE", 8)  # for the compilers' time
         patch.setattr(scratch_tiles, "_MOST_CODE", 1500)
         forget_plans()

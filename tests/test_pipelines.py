@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from compare import agree, kernel_count, same, sample
+from compare import agree, kernel_count, same, sample, target
 from stencil_programs import PADS, any_tiling
 
 import masago as mg
@@ -108,6 +108,46 @@ def test_the_steps_of_a_scheme_are_one_kernel(eager, scheme):
     assert check(scheme, 3, (45, 70)) == 1
 
 
+@pytest.mark.parametrize("scheme", SCHEMES[:-1])
+def test_steps_that_repeat_are_a_loop_and_keep_their_own_numbers(device, monkeypatch, scheme):
+    def program(xp, u, v):
+        for step in range(6):
+            u, v = scheme(xp, u * (1 + step / 8), v)
+        return u, v
+
+    inputs = [sample((45, 70), seed=k) for k in range(2)]
+    with any_tiling(monkeypatch, 0, rolled=1 + SCHEMES.index(scheme) % 2, vector=2):
+        results = program(mg, *map(mg.asarray, inputs))
+        assert scheme not in (heat, wave) or kernel_count(*results) == 1
+        for result, expected in zip(mg.eval(*results), program(np, *inputs)):
+            same(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "vector"), [("u1", 16), ("u1", 4), ("i2", 8), ("f2", 2), ("f4", 4), ("i8", 2)]
+)
+@pytest.mark.parametrize(("mode", "spare"), [("constant", 1), ("wrap", 2), ("edge", 3)])
+def test_rows_that_are_not_aligned(device, monkeypatch, dtype, vector, mode, spare):
+    def program(xp, u):
+        p = xp.pad(u, 1, mode)
+        return p[:-2, 2:] - p[2:, :-2] + u
+
+    # There must be tiles of the interior, and so more of them than cores.
+    tile = target().subgroup * vector
+    u = sample((2 * target().cores + 21, 4 * tile + spare), dtype)
+    with any_tiling(monkeypatch, 0, vector=vector, rows=2, height=4):
+        same(program(mg, mg.asarray(u)), program(np, u))
+
+
+@pytest.mark.parametrize("scheme", [heat, rolled, boundary_rows, wave, staggered, with_coefficients])
+def test_float16_goes_two_to_a_word(device, monkeypatch, scheme):
+    inputs = [sample((45, 300), "f2", seed=k) for k in range(2)]
+    with any_tiling(monkeypatch, 0, vector=4, rows=2), np.errstate(all="ignore"):
+        results = mg.eval(*steps(mg, scheme, 3, *map(mg.asarray, inputs)))
+        for result, expected in zip(results, steps(np, scheme, 3, *inputs)):
+            same(result, expected)
+
+
 @pytest.mark.parametrize("mode", PADS)
 @pytest.mark.parametrize("shape", [(2, 3), (33, 130)])
 def test_boundary_rules_apply_at_every_step(eager, mode, shape):
@@ -210,19 +250,33 @@ def test_an_intermediate_that_is_held_is_kept(eager):
     assert profile.launches == 1
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.parametrize("compiler", [CudaCompiler, lambda: CpuCompiler("x86-64-v3")], ids=["cuda", "cpu"])
-def test_the_cost_model_fuses_the_steps_on_a_large_grid(compiler, scheme):
+def stages_for(compiler, *arrays):
     try:
-        target = compiler().target
+        chosen = compiler().target
     except mg.DeviceError as error:
         pytest.skip(str(error))
-    fields = [mg.asarray(np.zeros((3000, 4000), "f4"), device="cpu") for _ in range(2)]
-    roots = [x._cell[0] for x in steps(mg, scheme, 8, *fields) if x._cell[0].buffer is None]
+    roots = [x._cell[0] for x in arrays if x._cell[0].buffer is None]
     nodes, _ = flatten(roots)
     order = in_order(nodes)
     graph = entries([nodes[place] for place in order])
-    assert len(schedule(graph, [order.index(k) for k in range(len(roots))], target).stages) <= 3
+    return schedule(graph, [order.index(k) for k in range(len(roots))], chosen).stages
+
+
+@pytest.mark.parametrize(
+    ("shape", "radius", "is_tiled"),
+    [((3000, 4000), 1, False), ((3000, 4001), 1, True), ((3000, 4000), 2, True), ((300, 401), 2, False)],
+)
+def test_a_gpu_tiles_a_large_lone_step_that_is_wide_or_unaligned(shape, radius, is_tiled):
+    u = mg.asarray(np.zeros(shape, "f4"), device="cpu")
+    (stage,) = stages_for(CudaCompiler, u.stencil(lambda v: v[-radius, 0] + v[0, radius]))
+    assert bool(stage.body.steps) == is_tiled
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("compiler", [CudaCompiler, lambda: CpuCompiler("x86-64-v3")], ids=["cuda", "cpu"])
+def test_the_cost_model_fuses_the_steps_on_a_large_grid(compiler, scheme):
+    fields = [mg.asarray(np.zeros((3000, 4000), "f4"), device="cpu") for _ in range(2)]
+    assert len(stages_for(compiler, *steps(mg, scheme, 8, *fields))) <= 3
 
 
 @pytest.mark.parametrize("width", [159, 160, 161, 290])

@@ -193,7 +193,10 @@ class Memory:
 
 @dataclass(eq=False, repr=False)
 class Load(Instr):
-    """args: (index,), an int32 or int64. Several results are consecutive elements, aligned to their count."""
+    """args: (index,), an int32 or int64. Several results are consecutive elements, aligned to their count.
+
+    On a GPU, an argument's narrow elements may also move as the uint32 words that hold them.
+    """
 
     memory: Memory
 
@@ -204,7 +207,7 @@ class SafeLoad(Load):
 
 @dataclass(eq=False, repr=False)
 class Store(Instr):
-    """args: (index, *values). Several values are consecutive elements, aligned to their count."""
+    """args: (index, *values). The values are as the results of a `Load`."""
 
     memory: Memory
 

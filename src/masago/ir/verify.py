@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from masago.ir.dtypes import BOOL, INT32, INT64, DType
+from masago.ir.dtypes import BOOL, INT32, INT64, UINT32, DType
 from masago.ir.nodes import Apply, Atomic, Block, Check, Function, If, Instr, Kernel, Load, Loop, Store
 from masago.ir.ops import OPS
 from masago.ir.values import Const, Value
@@ -59,4 +59,5 @@ def _verify_types(instr: Instr) -> None:
         assert _dtypes(instr.head.yields) == [BOOL]
         assert args == _dtypes(instr.params) == _dtypes(instr.body.yields) == results
     elif isinstance(instr, Load | Store | Atomic):
-        assert args[0] in (INT32, INT64) and all(x is instr.memory.dtype for x in args[1:] + results)
+        (moved,), dtype = set(args[1:] + results), instr.memory.dtype
+        assert args[0] in (INT32, INT64) and (moved is dtype or (moved is UINT32 and dtype.itemsize < 4))

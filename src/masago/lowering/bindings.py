@@ -86,6 +86,8 @@ class _Packer(ir.Rewriter):
         width = INT64 if INT64 in (start.dtype, args[0].dtype) else INT32
         index = ir.cast(start, width) + ir.cast(args[0], width)
         dtype = instr.memory.dtype
+        if (args[1:] or instr.results)[0].dtype is not dtype:  # narrow elements in words
+            return super().rewrite(replace(instr, memory=pack), [index, *args[1:]])
         convert = ir.cast if dtype is BOOL else ir.bitcast
         if isinstance(instr, ir.Store):
             return ir.add(ir.Store((index, *(convert(x, pack.dtype) for x in args[1:])), (), pack))

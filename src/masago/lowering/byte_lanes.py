@@ -20,7 +20,7 @@ _LOWS, _TOPS = _LOW * ONES, 0x80 * ONES
 
 
 class DoesNotPack(Exception):
-    """An operation has no form for four bytes, or a number may not fit one."""
+    """An operation has no form for a whole word, or a number may not fit its lane."""
 
 
 class Packed(NamedTuple):

@@ -68,10 +68,19 @@ class Draft:
         self.failures: dict[ir.Site, Failure] = {}
         self.vector = 1  # how many neighbouring indices the code being made computes together
         self.is_brief = False  # whether its time is that of waiting for its loads
+        # In a loop over a pipeline's steps, each trip has numbers of its own.
+        self.node_number: Callable[[NodeNumber, DType], ir.Value] = self.argument
         self._scalars: dict[NodeNumber | Size, ir.Value] = {}
 
-    def scalar(self, source: NodeNumber | Size, dtype: DType) -> ir.Value:
+    def argument(self, source: NodeNumber | Size, dtype: DType) -> ir.Value:
         return self._scalars.setdefault(source, ir.Value(dtype))
+
+    def scalar(self, source: NodeNumber | Size, dtype: DType) -> ir.Value:
+        return (
+            self.node_number(source, dtype)
+            if isinstance(source, NodeNumber)
+            else self.argument(source, dtype)
+        )
 
     def size(self, n: int) -> ir.Value:
         """An int64 whose value may prove things about the code."""

@@ -68,7 +68,7 @@ class Positions:
         low, high = self.draft.size(first), self.draft.size(last)
         return ir.assume(ir.select(value < low, low, ir.select(value > high, high, value)), first, last)
 
-    def _address(self, field: Field, coordinates: Sequence[ir.Value]) -> ir.Value:
+    def address(self, field: Field, coordinates: Sequence[ir.Value]) -> ir.Value:
         address = self.batch
         for coordinate, extent in zip(coordinates, self.pipeline.extents_of(field.shape), strict=True):
             address = address * self.draft.size(extent) + ir.assume(coordinate, 0, extent - 1)
@@ -83,18 +83,18 @@ class Positions:
         return exists
 
     def store(self, field: Field, coordinates: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
-        ir.add(ir.Store((self._address(field, coordinates), *values), (), self.elements.memory(field.place)))
+        ir.add(ir.Store((self.address(field, coordinates), *values), (), self.elements.memory(field.place)))
 
     def prefetch(self, field: Field, coordinates: Sequence[ir.Value], count: int) -> None:
         """Asks for the cache lines of so many elements."""
-        memory, address = self.elements.memory(field.place), self._address(field, coordinates)
+        memory, address = self.elements.memory(field.place), self.address(field, coordinates)
         for start in range(0, count, ALIGNMENT // memory.dtype.itemsize):
             ir.add(ir.Prefetch((address + start,), (), memory))
 
     def load(self, field: Field, coordinates: Sequence[ir.Value], count: int = 1) -> Sequence[ir.Value]:
         memory = self.elements.memory(field.place)
         results = tuple(ir.Value(memory.dtype) for _ in range(count))
-        return ir.add(ir.Load((self._address(field, coordinates),), results, memory))
+        return ir.add(ir.Load((self.address(field, coordinates),), results, memory))
 
     def tests(self, step: Step, at: Sequence[Place]) -> Tests:
         terms = (step.formulas.terms[number] for number in self._needed[step])

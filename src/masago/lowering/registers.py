@@ -9,19 +9,23 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from masago import ir
 from masago.device import Target
-from masago.ir.dtypes import BOOL
-from masago.lowering.blocks import Block, Row, shuffled
+from masago.ir.dtypes import BOOL, INT32
+from masago.lowering.blocks import Block, Row
 from masago.lowering.byte_lanes import DoesNotPack
 from masago.lowering.draft import Draft, Lowered
-from masago.lowering.packed_blocks import PackedBlock
+from masago.lowering.packed_blocks import ByteBlock, HalfBlock
 from masago.lowering.positions import Positions, grid_of, tile_numbers
+from masago.lowering.realigning import shuffled
+from masago.lowering.round_numbers import RoundNumbers
 from masago.schedule.blocking import Blocking, round_up
 from masago.schedule.pipelines import Pipeline, Read, Step
+from masago.schedule.repeats import Repeat, longest_repeat
 from masago.schedule.terms import Field
 from masago.schedule.tiling import ceil_div
 
@@ -41,12 +45,15 @@ def lower_in_registers(pipeline: Pipeline, blocking: Blocking, target: Target) -
     def fill(group: Sequence[ir.Value]) -> None:
         batch, numbers = tile_numbers(pipeline, counts, group, draft)
 
+        def run(kind: type[Block], positions: Positions) -> None:
+            _Tile(kind(positions, blocking, numbers)).run()
+
         def code(interior: bool) -> ir.Block:
             positions = Positions(pipeline, draft, batch, len(counts) * interior)
-            try:
-                return ir.nested(lambda: _Tile(PackedBlock(positions, blocking, numbers)).run())
-            except DoesNotPack:
-                return ir.nested(lambda: _Tile(Block(positions, blocking, numbers)).run())
+            for kind in (ByteBlock, HalfBlock):
+                with suppress(DoesNotPack):
+                    return ir.nested(partial(run, kind, positions))
+            return ir.nested(partial(run, Block, positions))
 
         # Where all tiles run at once, those at the border set the time.
         has_interior = blocking.tiles(pipeline) > target.cores and all(first <= last for first, last in inner)
@@ -65,6 +72,7 @@ def _inner_tiles(pipeline: Pipeline, blocking: Blocking) -> list[tuple[int, int]
     reaches = [
         (blocking.start(axis), blocking.start(axis) + span - 1) for axis, span in enumerate(blocking.spans)
     ]
+    reaches[-1] = reaches[-1][0] - blocking.overhang, reaches[-1][1]
     if blocking.swept:
         start, lags = pipeline.sweep[0], pipeline.lags.values()
         rows = round_up(blocking.trips(pipeline), blocking.unroll) + blocking.ahead
@@ -166,21 +174,62 @@ class _Tile:
 
     def _advance(self, row: Row, arrived: Sequence[ir.Value]) -> None:
         """Computes the block of each step, on the next row if there is a sweep."""
-        own = (Cell(field, 0, y, x) for field in self.inputs for y, x in self.slots)
-        self.cells.update(zip(own, arrived, strict=True))
+        self.cells.update(zip(self._own(self.inputs), arrived, strict=True))
         if row is not None:
             self._borrow_rows(cell for cell in itertools.chain(*self.wanted.values()) if cell.age)
-        for step in self.pipeline.steps:
+        steps = self.pipeline.steps
+        if self.blocking.rolled and (
+            repeat := longest_repeat(self.pipeline, self.blocking.rolled, self.block.first_steady)
+        ):
+            self._steps(steps[: repeat.first], row)
+            self._rounds(repeat)
+            steps = steps[repeat.end :]
+        self._steps(steps, row)
+
+    def _steps(self, steps: Sequence[Step], row: Row) -> None:
+        for step in steps:
             own_row = None if row is None else row - self.pipeline.lags[step.fields[0]]
-            self._borrow(self.wanted[step])
-            for y, x in self.slots:
-                values = self.block.compute(step, own_row, y, x, partial(self._read, step, y, x))
-                self.cells.update(zip((Cell(field, 0, y, x) for field in step.fields), values, strict=True))
-            for field in step.fields:
-                if field in self.pipeline.outputs:
-                    self.block.store(
-                        field, own_row, [self.cells[Cell(field, 0, *slot)] for slot in self.slots]
-                    )
+            self._compute(step, own_row)
+            self._store(step.fields, own_row)
+
+    def _compute(self, step: Step, row: Row) -> None:
+        self._borrow(self.wanted[step])
+        for y, x in self.slots:
+            values = self.block.compute(step, row, y, x, partial(self._read, step, y, x))
+            self.cells.update(zip((Cell(field, 0, y, x) for field in step.fields), values, strict=True))
+
+    def _store(self, fields: Iterable[Field], row: Row) -> None:
+        for field in fields:
+            if field in self.pipeline.outputs:
+                self.block.store(field, row, [self.cells[cell] for cell in self._own([field])])
+
+    def _own(self, fields: Iterable[Field]) -> list[Cell]:
+        return [Cell(field, 0, y, x) for field in fields for y, x in self.slots]
+
+    def _rounds(self, repeat: Repeat) -> None:
+        """The code is that of the first round."""
+        steps, before = self.pipeline.steps[repeat.first :][: repeat.period], self.cells
+        carried, following = repeat.carried, repeat.following
+        numbers = RoundNumbers(self.block.draft, repeat)
+
+        def one_round(number: ir.Value, *state: ir.Value) -> list[ir.Value]:
+            self.cells = {cell: x for cell, x in before.items() if cell.field not in carried}
+            self.cells.update(zip(self._own(carried), state, strict=True))
+            with numbers.of_round(number):
+                for step in steps:
+                    self._compute(step, None)
+            return [number + 1, *map(self.cells.__getitem__, self._own(following))]
+
+        # An input that is read only at the border has not been loaded in the interior.
+        start = [before.get(x, ir.const(0, self.block.dtype(x.field))) for x in self._own(carried)]
+        _, *state = ir.loop(
+            [ir.const(0, INT32), *start], lambda number, *_: number < repeat.rounds, one_round, rolled=True
+        )
+        left = repeat.left
+        self.block.carry(repeat)
+        self.cells = before | dict(zip(self._own(left), state, strict=True))
+        made = {field for step in self.pipeline.steps[repeat.first : repeat.end] for field in step.fields}
+        self._store([field for field in dict.fromkeys(left) if field in made], None)
 
     def _read(self, step: Step, y: int, x: int, read: Read) -> ir.Value:
         return self.cells[self._cell(step, y, x, read)]

@@ -56,8 +56,8 @@ def plan_kernels(roots: Sequence[Node], named: Device | None) -> list[KernelPlan
         work = f"{count} operation{'s' * (count != 1)} from {lines}"
         if stage.body.gemm:
             work += ", as a call to the device's BLAS"
-        elif stage.body.steps:
-            work += f", as {len(stage.body.steps)} steps in tiles"
+        elif steps := len(stage.body.steps):
+            work += f", as {steps} steps in tiles" if steps > 1 else ", in tiles"
         elif stage.body.turns:
             work += f", as {len(stage.body.turns)} steps on each of {stage.body.blocks} blocks of rows"
         elif stage.body.beside:

@@ -8,6 +8,7 @@ a workgroup is `height` subgroups, one above the other. On a CPU they are in a s
 from __future__ import annotations
 
 import math
+from operator import add
 from typing import NamedTuple
 
 from masago.graph import Shape
@@ -27,6 +28,9 @@ class Blocking(NamedTuple):
     ahead: int = 0  # how many rows early the inputs are loaded
     # The axes whose first and last tiles go without a halo at the array's edge, and store that much more.
     flush: tuple[int, ...] = ()
+    # In a row that is not aligned, whether each store moves back to be so, by less than a vector.
+    realigns: bool = False
+    rolled: int = 0  # if not 0, the steps that repeat are a loop, with so many of their periods in a trip
 
     @property
     def threads(self) -> int:
@@ -37,11 +41,17 @@ class Blocking(NamedTuple):
         """On a GPU, how far the threads reach on each axis that is not swept."""
         return (0, self.height * self.rows, self.lanes * self.vector)[-len(self.tile) :]
 
+    @property
+    def overhang(self) -> int:
+        """How far before its own positions a tile may store."""
+        return (self.vector - 1) * self.realigns
+
     def counts(self, pipeline: Pipeline) -> Shape:
         """Of tiles, on each axis."""
-        counts = list(map(ceil_div, pipeline.extents, self.tile))
+        beyond = (0, 0, self.overhang)[-len(self.tile) :]
+        counts = list(map(ceil_div, map(add, pipeline.extents, beyond), self.tile))
         for axis in self.flush:
-            extent = max(pipeline.extents_of(field.shape)[axis] for field in pipeline.fields)
+            extent = max(pipeline.extents_of(field.shape)[axis] for field in pipeline.fields) + beyond[axis]
             counts[axis] = 1 + max(ceil_div(extent - self.spans[axis], self.tile[axis]), 0)
         return tuple(counts)
 

@@ -27,6 +27,7 @@ _LEAST_SAVING = 4e-7  # seconds a step; less would never repay the compiler's ti
 _WORTH_IT = 0.97  # of the best time so far, for a deeper pipeline: it takes longer to compile
 _MOST_TAPPED = 2  # arrays that a pipeline stores only for readers that could have run between its steps
 
+_LEAST_ALONE = 16  # launches; a tile for a lone kernel that is briefer would not repay the compiler's time
 _TAPPED = "a kernel that is not tiled reads it between the steps"
 _TOO_FAR = "a later kernel reads it at places that no halo can reach"
 _UNPROFITABLE = "fusing further would cost more in halos than it saves"
@@ -75,6 +76,14 @@ def _far_reads(stage: Stage) -> set[int]:
     return {stage.places[local] for local in (*formulas.far, *reshaped)}
 
 
+def _has_costly_loads(pipeline: Pipeline, target: Target) -> bool:
+    """Whether it reads many rows for each of its own, or in two dimensions rows that are not aligned."""
+    *across, _ = pipeline.reach
+    widths = (pipeline.extents_of(x.shape)[-1] * pipeline.itemsize(x) for x in pipeline.fields)
+    is_ragged = any(nbytes % target.vector_bytes for nbytes in widths)
+    return max(across, default=0) > 1 or (len(across) == 1 and is_ragged and any(pipeline.reach))
+
+
 class Merger(Combiner):
     def __init__(self, graph: Graph, outputs: Collection[int], target: Target) -> None:
         super().__init__(graph, outputs, target)
@@ -82,7 +91,21 @@ class Merger(Combiner):
         self._waits: dict[int, int] = {}  # for the id of a kernel's places, how much of the run it needs
 
     def choose(self, stages: Sequence[Stage]) -> tuple[list[Stage], Stage] | None:
-        return self._best(self._run(stages)) if self._feeds(stages[0]) else None
+        found = self._best(self._run(stages)) if self._feeds(stages[0]) else None
+        return found or self._alone(stages[0])
+
+    def _alone(self, stage: Stage) -> tuple[list[Stage], Stage] | None:
+        """A pipeline of one step, where a GPU's plain kernel would be bound by its loads."""
+        target = self.target
+        if target.lockstep or not target.shuffles or stage.body.reductions:
+            return None
+        if plain_seconds(stage.body, target) < _LEAST_ALONE * target.launch_seconds:
+            return None
+        if _refusal(stage.body) is not None or step_formulas(stage).far or _far_reads(stage):
+            return None
+        merged = self.combined([stage], "steps")
+        blocked = block(merged.body, target) if self.fits(merged) else None
+        return ([stage], merged) if blocked and _has_costly_loads(blocked.pipeline, target) else None
 
     def _feeds(self, stage: Stage) -> bool:
         return any(place in self.readers for place in stage.outputs)

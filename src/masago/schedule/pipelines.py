@@ -32,7 +32,7 @@ def step_formulas(stage: Stage) -> Formulas:
 
 class Step:
     def __init__(self, stage: Stage) -> None:
-        self.formulas = step_formulas(stage)
+        self.body, self.formulas = stage.body, step_formulas(stage)
         self.places = stage.places  # for each entry of the formulas' graph, its place in the pipeline's
         self.fields = [Field(place, self.formulas.shape) for place in stage.outputs]
 

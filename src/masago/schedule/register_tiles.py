@@ -13,15 +13,19 @@ from typing import NamedTuple
 
 from masago.device import Target
 from masago.graph import Shape
+from masago.ir.dtypes import FLOAT16
 from masago.schedule.blocking import Blocking, even_share, round_up
 from masago.schedule.costs import kernel_seconds, moving_seconds
 from masago.schedule.pipelines import Pipeline
+from masago.schedule.repeats import longest_repeat
 from masago.schedule.terms import Field
 from masago.schedule.tiling import ceil_div
 
 _SWEEPS = (8, 16, 32, 48, 64, 96, 128)
 _CODE = 24  # additions in the longest run of a thread's code, for each register that it has
-_MOST_BLOCK_BYTES = 128  # larger blocks make code that is slow to compile, and seldom quicker
+# Larger blocks are slow to compile, and may take so many registers that a core has room for half the threads.
+_MOST_WORDS, _MOST_BYTE_CELLS = 32, 128
+_ROLLED_SIZE = 1.5  # how much larger they may be where the steps are a loop
 _SPARE_REGISTERS = 16  # for addresses, counters and intermediates
 _ROOMY_THREADS = 512  # on a core, if each has the target's registers
 _BUSY_THREADS = 320  # the fewest that keep a core busy
@@ -33,6 +37,9 @@ _REREAD = 0.22  # how much of what neighbouring tiles both read has left the cac
 _SWEEPING = 1.3  # how much longer sweeps take, whose loads are scattered and whose rows wait for each other
 _ALONE = 0.45  # the share of the lesser of computing and moving that a tile alone on its core cannot hide
 _DRIFT = 48  # rows of a sweep after which twice as much has, since neighbours drift apart
+_NARROW = 20  # bytes: what the ends of a tile's row add to it, since memory moves in sectors
+_ROLLED = 0.16  # how much more work a step is as a trip of a loop
+_PACKED_ROOM = 1.2  # how many more registers packed bytes seem to need than they do
 _LATENCY = 0.25  # of a load, in launches
 
 
@@ -56,16 +63,30 @@ def _borrowed(offsets: Sequence[Shape], has_rows: bool, rows: int, vector: int) 
     return wide * (rows + tall * corners), tall * vector
 
 
+def _packs_bytes(pipeline: Pipeline, vector: int) -> bool:
+    return vector >= 4 and len(pipeline.steps) > 1 and all(pipeline.itemsize(x) == 1 for x in pipeline.fields)
+
+
+def _cells_a_word(pipeline: Pipeline, vector: int) -> int:
+    return 2 if vector > 1 and all(pipeline.dtype(field) is FLOAT16 for field in pipeline.fields) else 1
+
+
+def _pieces(pipeline: Pipeline, field: Field, vector: int) -> int:
+    """How many accesses it takes to move a vector of a field, where each must be aligned."""
+    return vector // math.gcd(vector, pipeline.extents_of(field.shape)[-1])
+
+
 def _demand(pipeline: Pipeline, swept: bool, rows: int, vector: int, target: Target) -> _Demand:
-    has_rows, cells = len(pipeline.extents) - swept > 1, rows * vector
+    has_rows, width = len(pipeline.extents) - swept > 1, vector // _cells_a_word(pipeline, vector)
+    cells = rows * width
     additions: float = cells * pipeline.cost * max(_words(pipeline, field) for field in pipeline.fields)
-    if vector >= 4 and all(pipeline.itemsize(field) == 1 for field in pipeline.fields):
+    if _packs_bytes(pipeline, vector):
         additions *= _PACKED * (1 + 2 / len(pipeline.steps))  # the first step has any bytes, and costs more
     for field in pipeline.inputs + pipeline.outputs:
         additions += _ACCESS * rows + 2 * cells * (pipeline.itemsize(field) < 4)  # narrow ones come packed
         # In rows that are not aligned, each element's access goes over the whole subgroup's memory.
-        accesses = vector // math.gcd(vector, pipeline.extents_of(field.shape)[-1])
-        additions += rows * (accesses - 1) * vector * pipeline.itemsize(field) / 4
+        pieces = min(_pieces(pipeline, field, vector), ceil_div(vector * pipeline.itemsize(field), 4) + 1)
+        additions += rows * (pieces - 1) * vector * pipeline.itemsize(field) / 4
     kept = cells * sum(age * _words(pipeline, field) for field, age in pipeline.oldest.items()) * swept
     passing, live = 0, set[Field]()
     for step in reversed(pipeline.steps):
@@ -74,7 +95,7 @@ def _demand(pipeline: Pipeline, swept: bool, rows: int, vector: int, target: Tar
             by_field.setdefault(field, []).append(offsets)
         borrowed = 0
         for field, found in by_field.items():
-            beside, above = (n * _words(pipeline, field) for n in _borrowed(found, has_rows, rows, vector))
+            beside, above = (n * _words(pipeline, field) for n in _borrowed(found, has_rows, rows, width))
             additions += beside * (_SHUFFLE if target.shuffles else 2 * _LENDING) + above * _LENDING
             additions += _BARRIER * bool(above)
             ages = [x[0] for x in found if any(x[1:])] or [0]
@@ -83,7 +104,7 @@ def _demand(pipeline: Pipeline, swept: bool, rows: int, vector: int, target: Tar
         # A step's results take the place of what it is the last to read, but for a row or two.
         before = live.difference(step.fields).union(by_field)
         held = _words(pipeline, *step.fields) if swept else max(_words(pipeline, *x) for x in (live, before))
-        spare_rows = 2 * vector * _words(pipeline, *step.fields) * (not swept)
+        spare_rows = 2 * width * _words(pipeline, *step.fields) * (not swept)
         passing, live = max(passing, borrowed + cells * held + spare_rows), before
     return _Demand(additions, kept + passing + _SPARE_REGISTERS)
 
@@ -96,16 +117,31 @@ def _shapes(pipeline: Pipeline, target: Target) -> Iterator[Blocking]:
         yield from (Blocking((), rank == 2, target.subgroup, vector=vector) for vector in vectors)
     if rank > 1:
         heights = [x for x in (4, 8, 16) if x * target.subgroup <= target.max_workgroup]
-        for vector, rows, height in itertools.product(vectors, (1, 2, 3, 4, 6, 8, 12), heights):
-            if vector * rows * min(least, 4) <= _MOST_BLOCK_BYTES:
-                yield Blocking((), rank == 3, target.subgroup, (), vector, rows, height)
+        for vector, rows, height in itertools.product(vectors, (1, 2, 3, 4, 6, 8, 12, 16), heights):
+            blocking = Blocking((), rank == 3, target.subgroup, (), vector, rows, height)
+            if _size(pipeline, blocking) <= (_ROLLED_SIZE if rank == 2 else rows < 16):
+                yield blocking
+
+
+def _size(pipeline: Pipeline, blocking: Blocking) -> float:
+    """Of a block, as a share of the largest that straight code may have."""
+    cells, least = blocking.rows * blocking.vector, min(map(pipeline.itemsize, pipeline.fields))
+    if least == 1:
+        return cells / _MOST_BYTE_CELLS if cells <= _MOST_BYTE_CELLS else math.inf
+    return (
+        cells
+        / _cells_a_word(pipeline, blocking.vector)
+        / _MOST_WORDS
+        * (2 if least == 8 and not blocking.swept else 1)
+    )
 
 
 def _with_tile(pipeline: Pipeline, blocking: Blocking) -> Blocking | None:
     """The tile is what the halo leaves of the threads' blocks."""
     units = (1, 1, blocking.vector)[-len(pipeline.halo) :]
     blocking = blocking._replace(tile=units)
-    axes = list(zip(blocking.spans, units, pipeline.halo, strict=True))
+    *across, (low, high) = pipeline.halo
+    axes = list(zip(blocking.spans, units, (*across, (low - blocking.overhang, high)), strict=True))
     margins = [round_up(-low, unit) for _, unit, (low, _) in axes]
     tile = [span - round_up(-low, unit) - round_up(high, unit) for span, unit, (low, high) in axes]
     if blocking.swept:
@@ -122,20 +158,40 @@ def _with_tile(pipeline: Pipeline, blocking: Blocking) -> Blocking | None:
 def options(pipeline: Pipeline, target: Target) -> Iterator[tuple[float, Blocking]]:
     demand_of = lru_cache(lambda swept, rows, vector: _demand(pipeline, swept, rows, vector, target))
     for shape in _shapes(pipeline, target):
-        blocking = _with_tile(pipeline, shape)
+        is_ragged = any(_pieces(pipeline, field, shape.vector) > 1 for field in pipeline.outputs)
+        blocking = _with_tile(pipeline, shape._replace(realigns=is_ragged and target.shuffles))
         if blocking is None:
             continue
         demand = demand_of(blocking.swept, blocking.rows, blocking.vector)
-        room = min(target.registers * _ROOMY_THREADS // blocking.threads, target.registers * 7 // 4)
-        copies = int(_CODE * target.registers / demand.additions)  # of a trip that the code has room for
-        for variant in _sweeps(pipeline, blocking, copies) if blocking.swept else [blocking]:
+        room = target.registers * min(_ROOMY_THREADS / blocking.threads, 7 / 4)
+        room *= _PACKED_ROOM if _packs_bytes(pipeline, blocking.vector) and not blocking.realigns else 1
+        copies = _CODE * target.registers / demand.additions  # of a trip that the code has room for
+        for variant in (_sweeps if blocking.swept else _straight_or_rolled)(pipeline, blocking, copies):
             early = variant.ahead * variant.rows * variant.vector * _words(pipeline, *pipeline.inputs)
             whole = demand._replace(registers=demand.registers + early)
-            if copies and whole.registers <= room:
+            if whole.registers <= room:
                 yield _seconds(pipeline, variant, whole, target), variant
 
 
-def _sweeps(pipeline: Pipeline, blocking: Blocking, copies: int) -> Iterator[Blocking]:
+def _straight_or_rolled(pipeline: Pipeline, blocking: Blocking, copies: float) -> Iterator[Blocking]:
+    """Straight code is a little quicker, while it is short."""
+    packs = _packs_bytes(pipeline, blocking.vector)
+    is_small = _size(pipeline, blocking) <= 1
+    if is_small and copies >= 1 + packs:
+        yield blocking
+        return
+    for together in (2, 1):
+        if repeat := longest_repeat(pipeline, together, packs):
+            written = len(pipeline.steps) - repeat.period * (repeat.rounds - 1)
+            if written <= copies * len(pipeline.steps):
+                yield blocking._replace(rolled=together)
+                return
+    yield from [blocking] * (is_small and copies >= 1)
+
+
+def _sweeps(pipeline: Pipeline, blocking: Blocking, copies: float) -> Iterator[Blocking]:
+    if copies < 1:
+        return
     unroll = max(pipeline.oldest.values()) + 1
     unroll = unroll if unroll <= copies else 1
     lengths = dict.fromkeys(even_share(pipeline.extents[0], most) for most in _SWEEPS)
@@ -151,11 +207,16 @@ def _seconds(pipeline: Pipeline, blocking: Blocking, demand: _Demand, target: Ta
     waves = max(share / resident, 1) + _IDLE_END * (share > resident)
     load = waves * max(min(share, resident) * threads, _BUSY_THREADS)
     inner = math.prod(max(count - 2, 0) / count for count in blocking.counts(pipeline))
-    additions = demand.additions * (1 + _BORDER * (1 - inner))
+    additions = (
+        demand.additions
+        * (1 + _BORDER * (1 - inner))
+        * (1 + _ROLLED / blocking.rolled if blocking.rolled else 1)
+    )
     computing = trips * additions * load * target.cores / target.additions_per_second
     waiting = waves * trips * _LATENCY * target.launch_seconds / max(blocking.ahead, 1)
     overlap = blocking.covered(pipeline) / math.prod(pipeline.shape) - 1
     moving = moving_seconds(pipeline.traffic(1 + _REREAD * overlap * (1 + trips / _DRIFT)), target)
+    moving *= 1 + _NARROW / (blocking.tile[-1] * max(map(pipeline.itemsize, pipeline.outputs)))
     # A tile that is not swept loads, computes and stores in turn. Only other tiles can fill its pauses.
     phases = blocking.ahead + 1 if blocking.swept else min(share, resident)
     seconds = kernel_seconds(computing, max(moving, waiting), target, _ALONE / phases)

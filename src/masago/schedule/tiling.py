@@ -181,7 +181,7 @@ def _stencil_block(vector: int, x: int, size: int, traits: Traits, target: Targe
     """A thread's columns and rows. Neighbours either way share reads; in unaligned rows, only those in y."""
     cost = _UNROLLED_COST
     if x % vector:
-        vector, rows = min(vector, 4 if x % 8 else 8), 4
+        vector, rows = min(vector, 8 if x % 8 == 0 else 2 if traits.itemsizes[0] > 2 else 4), 4
     elif vector > 8 and size > target.cores * _AMPLE_BYTES and target.registers >= _BYTE_BLOCK_REGISTERS:
         rows, cost = 4, 2 * cost  # bytes take longer to unpack than to fetch, so more of them are shared
     else:

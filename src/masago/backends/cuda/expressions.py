@@ -60,6 +60,15 @@ HELPERS = {
             )
             for op in HALF_ARITHMETIC
         ),
+        *(
+            (
+                f"{op}_halves",
+                "unsigned",
+                "unsigned a, unsigned b",
+                f'"{op}.rn.f16x2 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b)',
+            )
+            for op in HALF_ARITHMETIC
+        ),
         ("minimumf", "float", "float a, float b", '"min.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)'),
         ("maximumf", "float", "float a, float b", '"max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)'),
     )
@@ -127,6 +136,8 @@ def expression(instr: Apply, args: Sequence[str]) -> str:
         return f"{_TO_BITS[dtype] if dtype.kind == 'f' else _FROM_BITS[result]}({args[0]})"
     if dtype is FLOAT16:
         return f"{op}_half({', '.join(args)})"
+    if op in HELPERS and dtype is UINT32:
+        return f"{op}({', '.join(args)})"
     if dtype.kind == "f":
         return _float_operation(op, dtype, args)
     return _integer_operation(op, dtype, args)

@@ -111,7 +111,7 @@ class _Printer:
                 case ir.Load():
                     self.load(instr.memory, args[0], instr.results)
                 case ir.Store():
-                    self.store(instr.memory, args[0], args[1:])
+                    self.store(instr.memory, args[0], args[1:], instr.args[1].dtype)
                 case ir.Barrier():
                     self.line("__syncthreads();")
                 case _:
@@ -158,10 +158,10 @@ class _Printer:
             self.assign(instr.results, instr.body.yields)
 
     def load(self, memory: ir.Memory, index: str, results: Sequence[ir.Value]) -> None:
-        if len(results) == 1:
+        if len(results) == 1 and results[0].dtype is memory.dtype:
             self.define(results[0], f"{self.name(memory)}[{index}]")
             return
-        vector, per_word = _vector(memory.dtype, len(results))
+        vector, per_word = _vector(results[0].dtype, len(results))
         words = f"{self.name(results[0])}_words"
         self.line(f"auto {words} = *(const {vector}*)({self.name(memory)} + {index});")
         for place, result in enumerate(results):
@@ -173,11 +173,11 @@ class _Printer:
                 element = f"({_stored(memory.dtype)})({element} >> {slot * memory.dtype.itemsize * 8})"
             self.define(result, element)
 
-    def store(self, memory: ir.Memory, index: str, values: Sequence[str]) -> None:
-        if len(values) == 1:
+    def store(self, memory: ir.Memory, index: str, values: Sequence[str], dtype: DType) -> None:
+        if len(values) == 1 and dtype is memory.dtype:
             self.line(f"{self.name(memory)}[{index}] = {values[0]};")
             return
-        vector, per_word = _vector(memory.dtype, len(values))
+        vector, per_word = _vector(dtype, len(values))
         if per_word > 1:
             size = memory.dtype.itemsize
             values = [

@@ -26,7 +26,7 @@ class _Expander(ir.Rewriter):
         if not isinstance(instr, ir.Apply) or instr.op in ("select", "bitcast"):
             return super().rewrite(instr, args)
         dtype = instr.results[0].dtype
-        if dtype is FLOAT16 and (instr.op, dtype) in self.target.exact:
+        if instr.op.endswith("_halves") or (dtype is FLOAT16 and (instr.op, dtype) in self.target.exact):
             return super().rewrite(instr, args)
         if dtype is FLOAT16 and instr.op in ("neg", "abs"):
             bits = ir.bitcast(args[0], UINT16)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
 
 from masago import ir
 from masago.ir import Const, Value
-from masago.ir.dtypes import DType, sized
+from masago.ir.dtypes import UINT32, DType, sized
+
+WORD_BYTES = 4
 
 
 def constants(kernel: ir.Kernel) -> Iterator[Const]:
@@ -25,6 +29,17 @@ def from_bits(bits: Value, dtype: DType) -> Value:
     """The value whose bytes are at the low end of an unsigned integer, whatever is above them."""
     own = ir.cast(bits, sized("u", dtype.itemsize))
     return ir.bitcast(own, dtype)
+
+
+def to_words(values: Sequence[Value]) -> list[Value]:
+    """Narrow elements, side by side as they lie in memory. The last word may not be full."""
+    bits = 8 * values[0].dtype.itemsize
+    runs = (values[start : start + 32 // bits] for start in range(0, len(values), 32 // bits))
+    return [reduce(or_, (to_bits(x, UINT32) << bits * k for k, x in enumerate(run))) for run in runs]
+
+
+def from_words(words: Sequence[Value], dtype: DType) -> list[Value]:
+    return [from_bits(word >> shift, dtype) for word in words for shift in range(0, 32, 8 * dtype.itemsize)]
 
 
 def load(memory: ir.Memory, index: Value, count: int = 1) -> tuple[Value, ...]:

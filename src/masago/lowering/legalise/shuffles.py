@@ -15,9 +15,8 @@ from masago import ir
 from masago.device import Target
 from masago.ir import Value
 from masago.ir.dtypes import INT32, UINT32, UINT64, DType
-from masago.lowering.legalise.retyping import from_bits, load, store, to_bits
+from masago.lowering.legalise.retyping import WORD_BYTES, from_bits, load, store, to_bits
 
-_WORD_BYTES = 4
 # More words in a round would save few barriers, and leave room for fewer workgroups on a core.
 _MOST_WORDS = 3
 _MOST_WORDS_ACROSS = 16  # in a tile, which has a core to itself
@@ -28,10 +27,10 @@ def shuffle_through_memory(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     runs = [run for block in blocks for run in _runs(block, target) if _exchanges(run[0], target)]
     if not runs:
         return kernel
-    longest = max(sum(-(-x.args[0].dtype.itemsize // _WORD_BYTES) for x in run) for run in runs)
+    longest = max(sum(-(-x.args[0].dtype.itemsize // WORD_BYTES) for x in run) for run in runs)
     most = _MOST_WORDS_ACROSS if any(_is_far(run[0], target) for run in runs) else _MOST_WORDS
-    taken = sum((x.shared_length or 0) * max(x.dtype.itemsize, _WORD_BYTES) for x in kernel.shared)
-    room = (target.max_shared_bytes - taken) // (2 * kernel.workgroup * _WORD_BYTES)
+    taken = sum((x.shared_length or 0) * max(x.dtype.itemsize, WORD_BYTES) for x in kernel.shared)
+    room = (target.max_shared_bytes - taken) // (2 * kernel.workgroup * WORD_BYTES)
     return _Exchanger(kernel, target, max(min(longest, room, most), 1)).kernel(kernel)
 
 
@@ -61,7 +60,7 @@ def _runs(block: ir.Block, target: Target) -> Iterator[list[ir.Instr]]:
 
 
 def _to_words(value: Value) -> list[Value]:
-    if value.dtype.itemsize <= _WORD_BYTES:
+    if value.dtype.itemsize <= WORD_BYTES:
         return [to_bits(value, UINT32)]
     bits = to_bits(value, UINT64)
     return [ir.cast(bits, UINT32), ir.cast(bits >> 32, UINT32)]
@@ -69,7 +68,7 @@ def _to_words(value: Value) -> list[Value]:
 
 def _from_words(words: Iterator[Value], dtype: DType) -> Value:
     bits = next(words)
-    if dtype.itemsize > _WORD_BYTES:
+    if dtype.itemsize > WORD_BYTES:
         bits = ir.cast(bits, UINT64) | ir.cast(next(words), UINT64) << 32
     return from_bits(bits, dtype)
 

@@ -6,17 +6,14 @@ single uint8 and uint16 elements of arguments. Shared arrays have a whole word f
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
-from functools import reduce
 
 from masago import ir
 from masago.device import Target
 from masago.ir import Value
 from masago.ir.dtypes import INT32, UINT8, UINT32, DType, sized
-from masago.lowering.legalise.retyping import Views, from_bits, load, store, to_bits
+from masago.lowering.legalise.retyping import WORD_BYTES, Views, from_bits, load, store, to_bits, to_words
 
-_WORD_BYTES = 4
 _LONGEST_VECTOR = 4
 
 
@@ -32,13 +29,7 @@ def _coarser(index: Value, count: int) -> Value:
 
 def _place_in_word(index: Value, dtype: DType) -> Value:
     """How many bits of its word lie below an element."""
-    return (ir.cast(index, UINT32) & _WORD_BYTES // dtype.itemsize - 1) * (8 * dtype.itemsize)
-
-
-def _pack(values: Sequence[Value]) -> Value:
-    return reduce(
-        operator.or_, (to_bits(x, UINT32) << 8 * x.dtype.itemsize * k for k, x in enumerate(values))
-    )
+    return (ir.cast(index, UINT32) & WORD_BYTES // dtype.itemsize - 1) * (8 * dtype.itemsize)
 
 
 class _Packer(ir.Rewriter):
@@ -51,7 +42,10 @@ class _Packer(ir.Rewriter):
         if not isinstance(instr, ir.Load | ir.Store):
             return super().rewrite(instr, args)
         memory, (index, *values) = instr.memory, args
-        is_narrow = memory.dtype.itemsize < _WORD_BYTES
+        if (values or instr.results)[0].dtype is not memory.dtype:  # they are in words already
+            index = _coarser(index, WORD_BYTES // memory.dtype.itemsize)
+            memory = self.views.of(memory, UINT32)
+        is_narrow = memory.dtype.itemsize < WORD_BYTES
         if isinstance(instr, ir.Load):
             return (self.load_narrow if is_narrow else self.load_vectors)(memory, index, len(instr.results))
         (self.store_narrow if is_narrow else self.store_vectors)(memory, index, values)
@@ -75,7 +69,7 @@ class _Packer(ir.Rewriter):
         """The unsigned dtype in which `count` narrow elements move, and how many of them one of it holds."""
         if memory.shared_length is not None:
             return UINT32, 1
-        together = min(count, _WORD_BYTES // memory.dtype.itemsize)
+        together = min(count, WORD_BYTES // memory.dtype.itemsize)
         return sized("u", together * memory.dtype.itemsize), together
 
     def load_narrow(self, memory: ir.Memory, index: Value, count: int) -> list[Value]:
@@ -84,7 +78,7 @@ class _Packer(ir.Rewriter):
         if unit is UINT32 or self.target.narrow_storage:
             units = self.load_vectors(self.views.of(memory, unit), index, count // together)
         else:
-            (word,) = load(self.views.of(memory, UINT32), _coarser(index, _WORD_BYTES // unit.itemsize))
+            (word,) = load(self.views.of(memory, UINT32), _coarser(index, WORD_BYTES // unit.itemsize))
             units = [word >> _place_in_word(index, unit)]
         bits = 8 * memory.dtype.itemsize
         return [
@@ -94,7 +88,7 @@ class _Packer(ir.Rewriter):
     def store_narrow(self, memory: ir.Memory, index: Value, values: Sequence[Value]) -> None:
         unit, together = self.units(memory, len(values))
         index = _coarser(index, together)
-        words = [_pack(values[start : start + together]) for start in range(0, len(values), together)]
+        words = to_words(values) if together > 1 else [to_bits(x, UINT32) for x in values]
         if unit is UINT32 or self.target.narrow_storage:
             self.store_vectors(self.views.of(memory, unit), index, [ir.cast(word, unit) for word in words])
         else:
@@ -105,7 +99,7 @@ class _Packer(ir.Rewriter):
 
         A plain store is only ever of a word that is all one thread's, so it cannot meet these atomics.
         """
-        place, word = _place_in_word(index, unit), _coarser(index, _WORD_BYTES // unit.itemsize)
+        place, word = _place_in_word(index, unit), _coarser(index, WORD_BYTES // unit.itemsize)
         ones = bits << place
         others = ~((1 << 8 * unit.itemsize) - 1 << place)
         ir.add(ir.Atomic((word, ones | others), (Value(UINT32),), words, "and"))
