@@ -103,7 +103,7 @@ DEFAULT = [
 def _neighbour(workload, on_gpu, on_cpu, spelling=""):
     """One step, which is held against a copy, and a loop."""
     on_cuda, *others = _stencil(
-        workload, Size(on_gpu), Size(on_cpu), (0, 0), (spelling,), (False,), _NEAR_CUDA
+        workload, Size(on_gpu), Size(on_cpu), (0, 0), (spelling,), (True,), _NEAR_CUDA
     )
     return [
         replace(on_cuda, targets=(Target(0.8, COPY),)),

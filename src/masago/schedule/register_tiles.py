@@ -25,7 +25,6 @@ _SWEEPS = (8, 16, 32, 48, 64, 96, 128)
 _CODE = 24  # additions in the longest run of a thread's code, for each register that it has
 # Larger blocks are slow to compile, and may take so many registers that a core has room for half the threads.
 _MOST_WORDS, _MOST_BYTE_CELLS = 32, 128
-_ROLLED_SIZE = 1.5  # how much larger they may be where the steps are a loop
 _SPARE_REGISTERS = 16  # for addresses, counters and intermediates
 _ROOMY_THREADS = 512  # on a core, if each has the target's registers
 _BUSY_THREADS = 320  # the fewest that keep a core busy
@@ -117,23 +116,11 @@ def _shapes(pipeline: Pipeline, target: Target) -> Iterator[Blocking]:
         yield from (Blocking((), rank == 2, target.subgroup, vector=vector) for vector in vectors)
     if rank > 1:
         heights = [x for x in (4, 8, 16) if x * target.subgroup <= target.max_workgroup]
+        is_narrow = rank == 2 and all(pipeline.itemsize(field) < 4 for field in pipeline.fields)
         for vector, rows, height in itertools.product(vectors, (1, 2, 3, 4, 6, 8, 12, 16), heights):
-            blocking = Blocking((), rank == 3, target.subgroup, (), vector, rows, height)
-            if _size(pipeline, blocking) <= (_ROLLED_SIZE if rank == 2 else rows < 16):
-                yield blocking
-
-
-def _size(pipeline: Pipeline, blocking: Blocking) -> float:
-    """Of a block, as a share of the largest that straight code may have."""
-    cells, least = blocking.rows * blocking.vector, min(map(pipeline.itemsize, pipeline.fields))
-    if least == 1:
-        return cells / _MOST_BYTE_CELLS if cells <= _MOST_BYTE_CELLS else math.inf
-    return (
-        cells
-        / _cells_a_word(pipeline, blocking.vector)
-        / _MOST_WORDS
-        * (2 if least == 8 and not blocking.swept else 1)
-    )
+            cells = vector * rows // _cells_a_word(pipeline, vector) * (1 + (least == 8 and rank == 2))
+            if cells <= (_MOST_BYTE_CELLS if least == 1 else _MOST_WORDS) and (rows < 16 or is_narrow):
+                yield Blocking((), rank == 3, target.subgroup, (), vector, rows, height)
 
 
 def _with_tile(pipeline: Pipeline, blocking: Blocking) -> Blocking | None:
@@ -176,8 +163,7 @@ def options(pipeline: Pipeline, target: Target) -> Iterator[tuple[float, Blockin
 def _straight_or_rolled(pipeline: Pipeline, blocking: Blocking, copies: float) -> Iterator[Blocking]:
     """Straight code is a little quicker, while it is short."""
     packs = _packs_bytes(pipeline, blocking.vector)
-    is_small = _size(pipeline, blocking) <= 1
-    if is_small and copies >= 1 + packs:
+    if copies >= 1 + packs:
         yield blocking
         return
     for together in (2, 1):
@@ -186,7 +172,7 @@ def _straight_or_rolled(pipeline: Pipeline, blocking: Blocking, copies: float) -
             if written <= copies * len(pipeline.steps):
                 yield blocking._replace(rolled=together)
                 return
-    yield from [blocking] * (is_small and copies >= 1)
+    yield from [blocking] * (copies >= 1)
 
 
 def _sweeps(pipeline: Pipeline, blocking: Blocking, copies: float) -> Iterator[Blocking]:
