@@ -252,6 +252,26 @@ def test_float32_needs_only_primitives_of_32_bits(op, true_fma):
 
 
 @both_widths
+def test_many_numbers_share_a_divisor(device, dtype):
+    a, b = (x[::7] for x in divisions(dtype))
+    # Each pair also with moderate exponents, and with a power of two as its divisor.
+    (above, _), (below, exponent) = np.frexp(a), np.frexp(b)
+    a, b = np.concatenate([a, above, a]), np.concatenate([b, below, np.ldexp(dtype.type(1), exponent // 8)])
+    rows = np.stack([a, -a], axis=1)
+
+    def quotients(i):
+        found = [rows[i, k % 2] * (1 + k // 2) / b[i] for k in range(16)]
+        return found[0], found[1], found[15], sum(found)
+
+    got = [x.numpy() for x in mg.fromfunction(quotients, len(a)).unzip()]
+    tiny, may_flush = np.finfo(dtype).tiny, flushes_denormals(dtype)
+    for found, dividend in zip(got, (a, -a, a * -8)):
+        # A denormal may be flushed before a product, or a rounding, would have made it normal.
+        sure = ~(may_flush & (is_denormal(a, dtype) | (abs(dividend / b) == tiny)))
+        assert_bits(found[sure], np.divide, [dividend[sure], b[sure]], may_flush)
+
+
+@both_widths
 def test_a_device_divides_as_numpy_does(device, dtype):
     a, b = divisions(dtype)
     may_flush = flushes_denormals(dtype)

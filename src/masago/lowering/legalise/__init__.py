@@ -7,6 +7,7 @@ from dataclasses import replace
 from masago import ir
 from masago.device import Target
 from masago.lowering.legalise.carried_bools import carry_bools_as_words
+from masago.lowering.legalise.divisions import share_divisors
 from masago.lowering.legalise.float16 import float16_as_bits
 from masago.lowering.legalise.narrow_integers import widen_narrow_integers
 from masago.lowering.legalise.operations import expand_operations
@@ -22,6 +23,7 @@ def _tighten_floats(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
 # A pass may emit what a later one removes. One that the target does not need gives back the kernel itself.
 _PASSES = (
+    share_divisors,
     expand_operations,
     _tighten_floats,
     float16_as_bits,

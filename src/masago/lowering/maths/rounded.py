@@ -64,12 +64,15 @@ def square_root(f: Format, x: Value) -> Value:
     return ir.branch(f.bits(x) - least < most - least, lambda: [root], lambda: [_any_root(f, x)])[0]
 
 
+def by_reciprocal(f: Format, a: Value, b: Value, inverse: Value) -> Value:
+    """With the nearest reciprocal, one correction is enough (Brisebarre, Muller and Raina, 2004)."""
+    start = a * inverse
+    return f.with_sign_of(muladd(_residual(f, a, start, b), inverse, start), start)
+
+
 def _ordinary_quotient(f: Format, a: Value, b: Value) -> Value:
     if f.true_fma and isinstance(b, Const):
-        # With the nearest reciprocal, one correction is enough (Brisebarre, Muller and Raina, 2004).
-        inverse = 1 / b
-        start = a * inverse
-        return f.with_sign_of(muladd(_residual(f, a, start, b), inverse, start), start)
+        return by_reciprocal(f, a, b, 1 / b)
     if f.width == 64:
         inverse = 1 / b
         inverse = muladd(muladd(-b, inverse, 1), inverse, inverse) * _short_of_one(f)
