@@ -23,11 +23,11 @@ from masago.device.program import (
     scalar_layout,
     walk,
 )
-from masago.device.protocol import ALIGNMENT, BinaryCache, Compiler, Device
+from masago.device.protocol import ALIGNMENT, PAGE_BYTES, BinaryCache, Compiler, Device
 from masago.device.target import Target
 
 __all__ = [
-    "ALIGNMENT", "BinaryCache", "Compiler", "Copy", "Device", "Flag", "Gemm", "Launch", "Multiply", "Program",
-    "Replay", "Step", "Straight", "Target", "When", "While", "Work", "argument_layout", "picker",
-    "scalar_layout", "walk",
+    "ALIGNMENT", "PAGE_BYTES", "BinaryCache", "Compiler", "Copy", "Device", "Flag", "Gemm", "Launch",
+    "Multiply", "Program", "Replay", "Step", "Straight", "Target", "When", "While", "Work", "argument_layout",
+    "picker", "scalar_layout", "walk",
 ]  # fmt: skip

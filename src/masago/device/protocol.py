@@ -18,6 +18,7 @@ BinaryCache: TypeAlias = Callable[[str, Callable[[], bytes]], bytes]
 
 # An allocation's address and length are multiples of this, so a vector load never leaves one.
 ALIGNMENT = 64
+PAGE_BYTES = 4096  # the least that any CPU has
 
 
 class Compiler(ABC):

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from masago.ir import builder as ir
 from masago.ir.dtypes import BOOL, INT16, INT32, INT64, LIMITS, UINT8, DType, sized
-from masago.ir.nodes import Apply, Assume, Atomic, If, Instr, Kernel, Load, Loop, Store
+from masago.ir.nodes import Apply, Assume, Atomic, If, Instr, Kernel, Load, Loop, Prefetch, Store
 from masago.ir.prune import prune
 from masago.ir.ranges import NARROW, Ranges
 from masago.ir.rewrite import Rewriter
@@ -62,7 +62,7 @@ class _Simplifier(Rewriter):
         if isinstance(instr, If | Loop):
             results = self.branch(instr, args) if isinstance(instr, If) else self.loop(instr, args)
             return _cast_all(results, [result.dtype for result in instr.results])
-        if isinstance(instr, Load | Store | Atomic):
+        if isinstance(instr, Load | Store | Atomic | Prefetch):
             args[0] = ir.cast(args[0], self.narrowest(instr.args[0]))
         return super().rewrite(instr, args)
 

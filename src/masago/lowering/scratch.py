@@ -9,7 +9,8 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -19,8 +20,10 @@ from masago.graph import Call, Operation, c_strides
 from masago.ir.dtypes import BOOL, INT64, UINT8
 from masago.lowering.byte_lanes import all_bits
 from masago.lowering.draft import Draft, Lowered, thread_index
+from masago.lowering.interleaving import interleave
 from masago.lowering.positions import Place, Positions, grid_of, tile_numbers
 from masago.schedule.blocking import Blocking, round_up
+from masago.schedule.borders import borders, has_plain_rows
 from masago.schedule.pipelines import Pipeline, Read, Step
 from masago.schedule.scratch_tiles import Ring, rings, scratch_margins, slot_shape
 from masago.schedule.terms import Box, Field, Result
@@ -38,6 +41,8 @@ class _Pass(NamedTuple):
     visit: Visit
     # One that only copies to or from an array takes a row at a time, which the processor then fetches ahead.
     rows: int = 1
+    is_even: bool = False  # whether the code of the interior is right at the ends of rows too
+    stores: bool = False
 
 
 def _lower(read: Read, down: int) -> Read:
@@ -104,6 +109,8 @@ class _Tile:
             for step in pipeline.steps
             for field, root in zip(step.fields, step.formulas.roots, strict=True)
         }
+        bounded = {(step, x) for step in pipeline.steps for x in self._bounds(step)}
+        self.borders = borders(pipeline, blocking.lanes, bounded)
         self.margins = scratch_margins(pipeline, blocking)
         self.strides = c_strides(slot_shape(pipeline, blocking))
         self.rings: dict[Field, Ring] = {}
@@ -111,6 +118,13 @@ class _Tile:
         for ring in rings(pipeline, blocking):
             self.rings |= dict.fromkeys(ring.berths, ring)
             self.kept |= dict.fromkeys(ring.berths, ir.Memory(ring.dtype, ring.length))
+
+    def _bounds(self, step: Step) -> dict[Field, int]:
+        """A function's bytes are Python ints, which stay bytes only if their sums are seen to be small."""
+        if not any(isinstance(term, Result) and term.reads for term in step.formulas.terms):
+            return {}
+        known = {field: self.greatest.get(field) for field, _ in self.pipeline.reads(step)}
+        return {x: n for x, n in known.items() if n and n < 128 and self.pipeline.dtype(x) is UINT8}
 
     def run(self) -> None:
         if not self.blocking.swept:
@@ -122,14 +136,16 @@ class _Tile:
     def _advance(self, row: ir.Value | None) -> None:
         pipeline = self.pipeline
         exact: Box = ((0, 0),) * len(pipeline.extents)
+        plain = has_plain_rows(pipeline)
         for field in pipeline.inputs:
-            self._pass(_Pass([field], [], pipeline.halos[field], self._loader(field)), row)
+            self._pass(_Pass([field], [], pipeline.halos[field], self._loader(field), 1, plain), row)
         for step in pipeline.steps:
             halo, visit = pipeline.halos[step.fields[0]], self._computer(step)
-            self._pass(_Pass(step.fields, pipeline.reads(step), halo, visit, self.blocking.rows), row)
+            reads, is_even = pipeline.reads(step), step in self.borders.steps
+            self._pass(_Pass(step.fields, reads, halo, visit, self.blocking.rows, is_even), row)
             for field in step.fields:
                 if field in pipeline.outputs and field in self.kept:
-                    self._pass(_Pass([field], [], exact, self._storer(field)), row)
+                    self._pass(_Pass([field], [], exact, self._storer(field), stores=True), row)
 
     def _span(self, field: Field, axis: int, halo: Box) -> tuple[ir.Value, ir.Value]:
         """The positions on an axis at which a field with this halo is needed."""
@@ -160,8 +176,8 @@ class _Tile:
         size, (start, stop) = self.draft.size, self._span(work.fields[0], len(plane) + 1, work.halo)
 
         def alone(y: ir.Value) -> None:
-            self._hoist(work, (*plane, y), 1)
-            _each(start, stop, self.blocking.lanes, lambda x: work.visit(self.outer, (*plane, y), x, 1))
+            with self._bordered(work, (*plane, y), 1):
+                _each(start, stop, self.blocking.lanes, lambda x: work.visit(self.outer, (*plane, y), x, 1))
 
         def band(y: ir.Value) -> None:
             # In the scratch buffer, the rest of a band that is only partly needed does no harm.
@@ -181,18 +197,21 @@ class _Tile:
     def _along(self, work: _Pass, row: Sequence[ir.Value], start: ir.Value, stop: ir.Value) -> None:
         """In order, as a pass may overwrite what it has read. Those in the interior have their own loop."""
         lanes, rows, size = self.blocking.lanes, work.rows, self.draft.size
-        first, last = self.inner.bounds[-1]
+        first, last = (0, self.pipeline.extents[-1] - 1) if work.is_even else self.inner.bounds[-1]
         first, last = round_up(first, lanes), (last + 1) // lanes * lanes
         low, high = self.pipeline.halo[-1]
         limits = low - lanes, self.pipeline.extents[-1] + high
-        self._hoist(work, row, rows)
 
         def at_an_end(x: ir.Value) -> list[ir.Value]:
             work.visit(self.ends, row, ir.assume(x, *limits), rows)
             return [x]
 
+        def trip(x: ir.Value) -> None:
+            work.visit(self.inner, row, x, rows)
+            interleave(ir.current().block)
+
         def inside(x: ir.Value) -> list[ir.Value]:
-            _each(x, _least(stop, size(last)), lanes, lambda x: work.visit(self.inner, row, x, rows))
+            _each(x, _least(stop, size(last)), lanes, trip)
             return [size(last - lanes)]
 
         def stretch(x: ir.Value) -> Sequence[ir.Value]:
@@ -200,7 +219,30 @@ class _Tile:
             (done,) = ir.branch(is_inside, lambda: inside(x), lambda: at_an_end(x))
             return [done + lanes]
 
-        ir.loop([start], lambda x: x < stop, stretch, rolled=True)
+        with self._bordered(work, row, rows):
+            if work.is_even and work.reads and all(field in self.kept for field in work.fields):
+                _each(start, stop, lanes, trip)  # in the scratch buffer, it may run past the end
+            else:
+                ir.loop([start], lambda x: x < stop, stretch, rolled=True)
+
+    @contextmanager
+    def _bordered(self, work: _Pass, row: Sequence[ir.Value], rows: int) -> Iterator[None]:
+        """For a pass along some rows. Where it reaches their ends, writes the fills beside them."""
+        # A pass that only stores a field leaves its rows as they are.
+        fills = {} if work.stores else self.borders.fills
+        width = self.draft.size(self.pipeline.extents[-1])
+        start, stop = self._span(work.fields[0], len(row), work.halo)
+
+        def fill(x: ir.Value) -> None:
+            for field, down in itertools.product(filter(fills.__contains__, work.fields), range(rows)):
+                value = self.inner.elements.fill(fills[field].place, fills[field].source)
+                self._keep(field, row, x, down, value)
+
+        self._hoist(work, row, rows)
+        # The next pass starts by loading this one, and would wait for it if it had only just been stored.
+        ir.branch(start <= 0, partial(fill, ir.const(-self.blocking.lanes, INT64)))
+        yield
+        ir.branch(stop >= width, partial(fill, width))
 
     def _hoist(self, work: _Pass, row: Sequence[ir.Value], rows: int) -> None:
         """Worked out here, the rows' places in the scratch buffer stay out of the loop along them."""
@@ -266,13 +308,12 @@ class _Tile:
         return visit
 
     def _computer(self, step: Step) -> Visit:
-        widens = any(isinstance(term, Result) and term.reads for term in step.formulas.terms)
+        bounds = self._bounds(step)
         trusts = not any(_may_trap(entry.operation) for entry in step.formulas.graph)
 
         def fetch(row: Sequence[ir.Value], x: ir.Value, down: int, read: Read) -> ir.Value:
-            # A function's bytes are Python ints, which stay bytes only if their sums are seen to be small.
-            value, most = self._fetch(row, x, down, read), self.greatest.get(read.field)
-            if not (widens and most and most < 128 and value.dtype is UINT8):
+            value, most = self._fetch(row, x, down, read), bounds.get(read.field)
+            if not most:
                 return value
             # Scratch outside a halo may hold anything, so where that could do harm, the bound is enforced.
             return ir.assume(value, 0, most) if trusts else value & all_bits(most)

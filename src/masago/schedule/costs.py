@@ -8,8 +8,10 @@ from masago.schedule import library, products
 from masago.schedule.matrices import Matrices
 from masago.schedule.reads import cost
 from masago.schedule.stages import Body
+from masago.schedule.tiling import Traits
 
 _CACHE_SPEED_UP = 2
+_STENCIL_LOADS = 1.4  # how much more work a stencil is on a CPU, for its loads that are not aligned
 _UNHIDDEN = 0.25  # the share of the lesser of computing and moving that does not overlap the greater
 
 
@@ -36,5 +38,7 @@ def plain_seconds(body: Body, target: Target) -> float:
     stored = [x for place, x in enumerate(operations) if is_input(x) or place in body.outputs]
     nbytes = sum(min(x.size, trips) * x.dtype.itemsize for x in stored)
     additions = trips * sum(map(cost, operations))
+    if target.lockstep and Traits.of(body.graph).shifted:
+        additions = int(additions * _STENCIL_LOADS)
     seconds = kernel_seconds(additions / target.additions_per_second, moving_seconds(nbytes, target), target)
     return seconds + 2 * target.launch_seconds * bool(body.reductions or body.collective)

@@ -8,20 +8,22 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from masago.device import Target
-from masago.graph import Shape, c_strides
+from masago.device import PAGE_BYTES, Target
+from masago.graph import Call, Shape, c_strides
 from masago.ir.dtypes import DType
 from masago.schedule.blocking import Blocking, even_share, round_up
 from masago.schedule.costs import kernel_seconds, moving_seconds
 from masago.schedule.pipelines import Pipeline
-from masago.schedule.terms import Field
+from masago.schedule.terms import Choice, Field, Formulas, Result
 
 _CORE_CACHE = 480 << 10
 _SPILL = 1.05  # how much slower a larger scratch buffer is, in the cache that the cores share
+_ALIASED_BYTES = 256  # to either side of a whole number of pages
 _MOST_CODE = 3600  # in additions; this much takes a second or two to compile
 _PASS_CODE = 12
 _SHARED_LOADS = 0.8  # how much more work a lone row is than one of a very tall band
 _LEAST_BYTES, _MOST_LANES = 32, 64
+_LONG_CHAIN = 20  # a core does not see past one as long as this, to the work of the next trip
 _STORE_COST = 1.0
 _INTEGER_COST = 0.5  # a core has about twice as many units for them as for adding floats
 _UNHIDDEN = 0.7  # loading and storing are passes of their own, which the steps' prefetches hide in part
@@ -83,7 +85,11 @@ def rings(pipeline: Pipeline, blocking: Blocking) -> list[Ring]:
                 back += round_up(max(-min(along), 0), unit) * stride
             berths[field] = Berth(behind, back)
             behind += pipeline.oldest[field] * blocking.swept
-        found.append(Ring(berths, pipeline.dtype(field), behind + newest, math.prod(shape) + back))
+        # A core would take a load from one row for one that must wait for a store to the row before.
+        pitch, clear = math.prod(shape) + back, _ALIASED_BYTES // pipeline.itemsize(field)
+        if (pitch + clear) * pipeline.itemsize(field) % PAGE_BYTES < 2 * _ALIASED_BYTES:
+            pitch += 2 * clear
+        found.append(Ring(berths, pipeline.dtype(field), behind + newest, pitch))
     return found
 
 
@@ -113,22 +119,44 @@ def _successions(pipeline: Pipeline) -> list[dict[Field, list[tuple[int, Shape]]
 
 
 def options(pipeline: Pipeline, target: Target) -> Iterator[tuple[float, Blocking]]:
-    extents, widest = pipeline.extents, max(map(pipeline.itemsize, pipeline.fields))
+    extents, sizes = pipeline.extents, list(map(pipeline.itemsize, pipeline.fields))
+    narrowest, widest = min(sizes), max(sizes)
     code = pipeline.cost + sum(len(step.formulas.terms) + _PASS_CODE for step in pipeline.steps)
     heights = [rows for rows in ((4, 2, 1) if len(extents) == 2 else (1,)) if code * (rows + 1) <= _MOST_CODE]
     choices = [(32, 64, 128, 256, 512), (8, 16, 32, 64, 128, 256)][: len(extents) - 1]
+    waits = any(_longest_chain(step.formulas) >= _LONG_CHAIN for step in pipeline.steps)
     refetching = _refetching_seconds(pipeline, target)
     for rows, *limits, width in itertools.product(heights, *choices, (256, 512, 1024, 2048, 4096)):
         # Each trip of a loop has several registers' worth, to hide the loop's cost and each operation's
-        # latency. A tall band has that many already, and more would not stay in the registers.
-        nbytes = target.subgroup * 4 * (4 if len(extents) == 1 else 1 if rows == 4 else 2)
-        lanes = min(max(nbytes, _LEAST_BYTES) // widest, _MOST_LANES)
+        # latency. A tall band has that many already, and more would seldom stay in the registers.
+        nbytes = target.subgroup * 4 * (4 if len(extents) == 1 else 1 if rows == 4 and not waits else 2)
+        # Narrower elements fill a register too, if they are half as wide.
+        lanes = max(max(nbytes, _LEAST_BYTES) // widest, _LEAST_BYTES // max(narrowest, widest // 2))
+        lanes = min(lanes, _MOST_LANES)
         tile = (*map(even_share, extents, limits), even_share(extents[-1], width, lanes))
         blocking = Blocking(tile, len(extents) > 1, lanes, rows=rows)
-        sizes = (ring.length * ring.dtype.itemsize for ring in rings(pipeline, blocking))
-        if (scratch := sum(sizes)) <= target.cache_bytes:
+        scratch = sum(ring.length * ring.dtype.itemsize for ring in rings(pipeline, blocking))
+        if scratch <= target.cache_bytes:
             seconds = _seconds(pipeline, blocking, target)
             yield seconds if scratch <= _CORE_CACHE else seconds * _SPILL + refetching, blocking
+
+
+def _longest_chain(formulas: Formulas) -> int:
+    """Of operations on floats, each of which waits for the one before."""
+    lengths: dict[int, int] = {}
+    for number, term in enumerate(formulas.terms):
+        if isinstance(term, Choice):
+            lengths[number] = max(lengths.get(term.below, 0), lengths.get(term.above, 0))
+        elif isinstance(term, Result) and isinstance(call := formulas.graph[term.place].operation, Call):
+            inner = {
+                param: lengths.get(x, 0)
+                for param, x in zip(call.function.params, term.elements, strict=False)
+            }
+            for instr in call.function.body.walk():
+                length = max((inner.get(x, 0) for x in instr.args), default=0)
+                inner |= {x: length + (x.dtype.kind == "f") for x in instr.results}
+            lengths[number] = max(inner.values(), default=0)
+    return max(lengths.values(), default=0)
 
 
 def _refetching_seconds(pipeline: Pipeline, target: Target) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from masago.device import Target
+from masago.device import PAGE_BYTES, Target
 from masago.schedule.blocking import even_share
 from masago.schedule.tiling import SERIAL_TERMS, Tiling, Traits, ceil_div
 
@@ -13,7 +13,6 @@ _LEAST_SIZE = 1 << 14  # a smaller grid would not repay the time that the longer
 _LEAST_ROWS = 8
 _BAND_COST = 100  # additions; more would make the code too long
 _BAND_REGISTERS = 4
-_PAGE_BYTES = 4096
 # In vectors, for a light stencil and a heavy one, in which it costs less that each lane finds its place.
 _SHORT_ROWS, _JOINED_COST = (5, 8), 30
 _STRIP_COST = 1 << 18
@@ -29,7 +28,7 @@ def _band_rows(tiling: Tiling, traits: Traits, target: Target) -> int:
     itemsize = traits.itemsizes[1]
     # A processor fetches ahead from memory only if each page is gone through in order.
     is_cached = math.prod(tiling.extents) * itemsize <= target.cache_bytes
-    if traits.cost > _BAND_COST or not (is_cached or tiling.extents[2] * itemsize >= _PAGE_BYTES):
+    if traits.cost > _BAND_COST or not (is_cached or tiling.extents[2] * itemsize >= PAGE_BYTES):
         return 1
     return max(_BAND_REGISTERS * 4 * target.subgroup // (tiling.lanes * itemsize), 1)
 

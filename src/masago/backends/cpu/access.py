@@ -5,11 +5,10 @@ from __future__ import annotations
 from masago import ir
 from masago.backends.cpu.assembly import I32, I64, Term, Type, constant, stored_type, zero
 from masago.backends.cpu.lanes import Lanes, VectorWriter
-from masago.device import ALIGNMENT
+from masago.device import ALIGNMENT, PAGE_BYTES
 
 # Up to this stride, loading the gaps too and dropping them is quicker than a gather.
 _WIDEST_STRIDE = 4
-_PAGE_BYTES = 4096  # the least of any system
 
 
 def shared_layout(kernel: ir.Kernel) -> tuple[dict[ir.Memory, int], int]:
@@ -106,8 +105,8 @@ class Access:
 
     def _is_in_one_page(self, index: Lanes, stride: int) -> Term:
         out, nbytes = self._out, self._out.lanes * abs(stride) * self._memory.dtype.itemsize
-        place = out.binary("and", out.convert("ptrtoint", self._lowest(index), I64), _PAGE_BYTES - 1)
-        return out.compare("sle", place, constant(I64, _PAGE_BYTES - nbytes))
+        place = out.binary("and", out.convert("ptrtoint", self._lowest(index), I64), PAGE_BYTES - 1)
+        return out.compare("sle", place, constant(I64, PAGE_BYTES - nbytes))
 
     def _load_whole(self, index: Lanes, stride: int) -> Term:
         out, lowest, step = self._out, self._lowest(index), abs(stride)

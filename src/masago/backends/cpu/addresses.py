@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from masago import ir
 from masago.backends.cpu.spread import UNIFORM, Spread
+from masago.ir.dtypes import BOOL
 
 _LINEAR = Spread(1, False)
 _NEAR = 1 << 16  # a constant up to this cannot make the rest of an index overflow
@@ -31,12 +32,18 @@ class Addresses:
         self._loop, self._spreads, self._outside = loop, spreads, outside
         self._instrs = list(self._on_most_trips(loop.body))
         self._definitions = {x.results[0]: x for x in self._instrs if isinstance(x, ir.Apply)}
-        # The arithmetic of indices that is the same on every trip, in order.
+        # The scalar work that is the same on every trip, and cannot trap, in order.
         self.invariants: dict[ir.Value, ir.Apply] = {}
         for value, instr in self._definitions.items():
-            is_index = value.dtype.kind == "i" and not spreads[value].needs_vector
-            if is_index and instr.op in ("add", "sub", "mul") and all(map(self._is_fixed, instr.args)):
+            is_scalar = not spreads[value].needs_vector
+            if is_scalar and instr.op not in ("quot", "rem") and all(map(self._is_fixed, instr.args)):
                 self.invariants[value] = instr
+
+    def broadcasts(self) -> list[ir.Value]:
+        """The numbers that every trip needs in all lanes. LLVM would often spread them anew each time."""
+        vectors = (x for value, x in self._definitions.items() if self._spreads[value].needs_vector)
+        args = dict.fromkeys(arg for instr in vectors for arg in instr.args if not isinstance(arg, ir.Const))
+        return [x for x in args if x.dtype is not BOOL and self._is_fixed(x) and self._spreads[x] == UNIFORM]
 
     def splits(self) -> Iterator[tuple[ir.Load | ir.Store | ir.Prefetch, Split]]:
         for instr in self._instrs:

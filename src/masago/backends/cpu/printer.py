@@ -57,6 +57,7 @@ class _Printer:
         self.values: dict[ir.Value, Lanes] = {}
         self.definitions: dict[ir.Value, ir.Apply] = {}
         self.rows: dict[ir.Instr, tuple[Access, Split]] = {}
+        self.broadcasts: dict[ir.Value, Term] = {}  # made ahead of the loops around the code
         self.arrays: dict[ir.Memory, Access] = {}
         self.used = _operands(kernel.body)
 
@@ -92,7 +93,7 @@ class _Printer:
         return self.lanes(value).scalar
 
     def vector(self, value: ir.Value) -> Term:
-        return self.out.vector(self.lanes(value))
+        return self.broadcasts.get(value) or self.out.vector(self.lanes(value))
 
     def block(self, block: ir.Block) -> None:
         for instr in block.instrs:
@@ -161,10 +162,11 @@ class _Printer:
     def total(self, terms: Iterable[Term]) -> Term:
         return reduce(partial(self.out.binary, "add"), terms)
 
-    def find_rows(self, loop: ir.Loop) -> None:
-        """Works out before a loop the addresses from which its accesses move along."""
+    def prepare(self, loop: ir.Loop) -> None:
+        """Works out before a loop what does not change, such as the addresses that it moves along from."""
         addresses = Addresses(loop, self.spreads, self.values)
         self.block(ir.Block(list(addresses.invariants.values())))
+        self.broadcasts = self.broadcasts | {x: self.vector(x) for x in addresses.broadcasts()}
         found: dict[tuple[ir.Memory, tuple[ir.Value, ...]], Access] = {}
         for instr, split in addresses.splits():
             row, key = self.arrays[instr.memory], (instr.memory, split.fixed)
@@ -255,7 +257,8 @@ class _Printer:
         self.unpack(self.out.branch(self.scalar(branch.args[0]), then, orelse), branch.results)
 
     def uniform_loop(self, loop: ir.Loop) -> None:
-        self.find_rows(loop)
+        broadcasts = self.broadcasts
+        self.prepare(loop)
 
         def test(state: Sequence[Term]) -> Term:
             self.unpack(state, loop.params)
@@ -263,6 +266,7 @@ class _Printer:
             return self.scalar(loop.head.yields[0])
 
         self.out.loop(self.pack(loop.args, loop.params), test, lambda _: self.run(loop.body, loop.params))
+        self.broadcasts = broadcasts
         self.values.update(zip(loop.results, map(self.lanes, loop.params), strict=True))
 
     def divergent_branch(self, branch: ir.If) -> None:
