@@ -50,10 +50,8 @@ class Strips(Walk):
             self.steps_back &= height % tiling.rows == 0  # or the last band's rows would go untested
             return super().run(visit, state)
         low, high = interior
-        # Columns that are left over beyond the interior often have less to do than a whole vector would.
-        self.steps_back &= width % tiling.lanes > width - 1 - high
         all_bands, all_columns = ceil_div(height, tiling.rows), ceil_div(width, tiling.lanes)
-        bands, first_band = self._trips(self.row_chunk, tiling.row_trips, all_bands, "down")
+        first_band, stop_band = self._strip(all_bands, tiling.row_trips)
         columns, start = self._trips(self.column_chunk, tiling.column_trips, all_columns, "across")
         stop = start + columns
         first = limit(ceil_div(low, tiling.lanes), "first clear")
@@ -94,7 +92,13 @@ class Strips(Walk):
             bottom = ir.emit("min", top + tiling.rows, limit(height, "height"))
             return ir.current().join(guard, usual, ir.nested(lambda: repeat(bottom, state, alone, top)))
 
-        return repeat(first_band + bands, state, along, first_band)
+        return repeat(stop_band, state, along, first_band)
+
+    def _strip(self, extent: int, length: int) -> tuple[ir.Value, ir.Value]:
+        """Where the workgroup's starts and stops. Its length is an argument, as it follows the array's."""
+        each = ir.assume(self.draft.limit(length, "strip"), 0, extent + length)
+        start = ir.assume(self.row_chunk * each, 0, extent - 1)
+        return start, ir.emit("min", start + each, self.draft.limit(extent, "strips"))
 
     def _holds(self, assumed: Sequence[Interval]) -> ir.Value:
         holds: ir.Value = ir.const(True, BOOL)
@@ -131,9 +135,9 @@ class Strips(Walk):
         """Emits nothing, and gives False, if the lanes would not read neighbours."""
         tiling, size = self.tiling, self.draft.size
         (depth, height, width), lanes, rows = tiling.extents, tiling.lanes, tiling.rows * tiling.row_trips
-        z, top = self.coordinate(self.z, depth), self.row_chunk * self.draft.limit(rows, "strip")
-        stop = ir.emit("min", top + self.draft.limit(rows, "strip"), size(height)) * size(width)
-        start, last = top * size(width), stop - lanes
+        z = self.coordinate(self.z, depth)
+        start, stop = (row * size(width) for row in self._strip(height, rows))
+        last = stop - lanes
         scattered = False
 
         def trip(aligned: ir.Value) -> list[ir.Value]:
