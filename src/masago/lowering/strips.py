@@ -1,7 +1,7 @@
 """Takes a CPU's workgroup through a strip of a stencil's rows.
 
-A band of rows in the interior has a loop with no tests, and a version for the vectors at its ends, which
-tests only x. Any other row goes alone, and tests everything.
+A band of rows in the interior has a loop with no tests, and one for the vectors at each end, which tests
+only x. Any other row goes alone, and tests everything.
 
 Short rows would be mostly ends, and their last vectors mostly empty. Where memory has the rows end to end,
 they are taken as one run of aligned vectors, in which each lane tests its own x and y.
@@ -10,10 +10,11 @@ they are taken as one run of aligned vectors, in which each lane tests its own x
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from masago import ir
 from masago.ir.dtypes import BOOL, INT64
-from masago.lowering.affine import Affine, Interval
+from masago.lowering.affine import Affine, Interval, Range
 from masago.lowering.draft import Draft
 from masago.lowering.walk import Point, State, Visit, Walk, repeat
 from masago.schedule import Tiling, ceil_div
@@ -45,48 +46,53 @@ class Strips(Walk):
         if self.tiling.joins_rows and self.steps_back and not state and self._as_one_run(visit):
             return state
         tiling, limit = self.tiling, self.draft.limit
-        _, height, width = tiling.extents
+        (_, height, width), lanes = tiling.extents, tiling.lanes
         if not (interior := self._interior(visit, state)):
             self.steps_back &= height % tiling.rows == 0  # or the last band's rows would go untested
             return super().run(visit, state)
         low, high = interior
-        all_bands, all_columns = ceil_div(height, tiling.rows), ceil_div(width, tiling.lanes)
+        all_bands, all_columns = ceil_div(height, tiling.rows), ceil_div(width, lanes)
         first_band, stop_band = self._strip(all_bands, tiling.row_trips)
         columns, start = self._trips(self.column_chunk, tiling.column_trips, all_columns, "across")
         stop = start + columns
-        first = limit(ceil_div(low, tiling.lanes), "first clear")
-        clear = ir.emit("min", stop, limit((high + 1) // tiling.lanes, "clear"))
+        # The interior's columns, and the x that those to either side of it may have.
+        columns_inside = ceil_div(low, lanes), max(ceil_div(low, lanes), (high + 1) // lanes)
+        first, clear = (
+            ir.emit("max", start, ir.emit("min", stop, limit(column, name)))
+            for column, name in zip(columns_inside, ("first clear", "clear"), strict=True)
+        )
+        left = 0, min(columns_inside[0] * lanes, width) - 1
+        right = min(columns_inside[1] * lanes, width - lanes), width - 1
 
         def alone(y: ir.Value, state: State) -> State:
             row = self._band(self.coordinate(y, height), 1)
-            return repeat(stop, state, lambda column, state: self._tested(column, row, visit, state), start)
+            return repeat(
+                stop, state, lambda k, state: self._tested(k, (0, width - 1), row, visit, state), start
+            )
 
         def along(number: ir.Value, state: State) -> State:
             band = self._band(self.coordinate(number, height // tiling.rows) * tiling.rows, tiling.rows)
             assumed: list[Interval] = []
 
             def inside(column: ir.Value, state: State) -> State:
-                x = self.coordinate(column * tiling.lanes + self.lane, width)
+                x = self.coordinate(column * lanes + self.lane, width)
                 with self.indexer.interior(None) as conditions:
                     state = visit(band(x), state)
                 assumed.extend(each for each in conditions if each.value != x)
                 return state
 
-            def at_an_end(column: ir.Value, state: State) -> State:
+            def at_an_end(xs: Range, column: ir.Value, state: State) -> State:
                 with self.indexer.interior(None) as conditions:
-                    state = self._tested(column, band, visit, state)
+                    state = self._tested(column, xs, band, visit, state)
                 assumed.extend(conditions)
                 return state
 
-            def stretch(column: ir.Value, *state: ir.Value) -> State:
-                column = ir.assume(column, 0, all_columns - 1)
-                return ir.branch(
-                    (column >= first) & (column < clear),
-                    lambda: [clear, *repeat(clear, state, inside, column)],
-                    lambda: [column + 1, *at_an_end(column, state)],
-                )
+            def whole_band() -> State:
+                after = repeat(first, state, partial(at_an_end, left), start) if low else state
+                after = repeat(clear, after, inside, first)
+                return repeat(stop, after, partial(at_an_end, right), clear)
 
-            usual = ir.nested(lambda: ir.loop([start, *state], lambda k, *_: k < stop, stretch, True)[1:])
+            usual = ir.nested(whole_band)
             guard = self._holds(assumed) & (number < limit(height // tiling.rows, "rows"))
             top = number * tiling.rows
             bottom = ir.emit("min", top + tiling.rows, limit(height, "height"))
@@ -121,13 +127,13 @@ class Strips(Walk):
             return None
         return max([0, *(each.low for each in moving)]), min([width - 1, *(each.high for each in moving)])
 
-    def _tested(self, column: ir.Value, band: Band, visit: Visit, state: State) -> State:
+    def _tested(self, column: ir.Value, xs: Range, band: Band, visit: Visit, state: State) -> State:
         width, unit = self.tiling.extents[2], self._unit(column)
         if self.steps_back or width % self.tiling.lanes == 0:
-            with self.indexer.testing([x := self.coordinate(unit, width)]):
+            with self.indexer.testing([x := self.indexer.variable(unit, *xs, positional=True)]):
                 return visit(band(x), state)
         # Some lanes are beyond the row. As this x is not positional, nothing is assumed of it either.
-        x = self.indexer.variable(unit, 0, width - 1)
+        x = self.indexer.variable(unit, *xs)
         exists = unit < self.draft.limit(width, "width")
         return ir.branch(exists, lambda: visit(band(x), state), lambda: state)
 
