@@ -123,6 +123,41 @@ def test_steps_that_repeat_are_a_loop_and_keep_their_own_numbers(device, monkeyp
             same(result, expected)
 
 
+def test_bytes_that_are_large_only_on_a_border_do_not_carry_into_their_neighbours(device, monkeypatch):
+    def program(xp, u):
+        for _ in range(3):
+            p = xp.pad(u, 1)
+            u = (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2] + u > 2).astype("u1")
+            u[0] = u[:, 0] = 200
+        return u
+
+    with any_tiling(monkeypatch, 0, vector=8, rows=2):
+        agree(program, sample((20, 64), "u1") & 1)
+
+
+def test_bytes_that_turn_out_not_to_pack_within_a_loop_of_steps(device, monkeypatch):
+    def program(xp, u):
+        u = (xp.roll(u, 1, 0) + u) * 3
+        for factor in (5, 7):
+            u = (xp.roll(u, 1, 1) // 3 + u) * factor
+        return u
+
+    with any_tiling(monkeypatch, 0, vector=4, rows=2, rolled=1):
+        agree(program, sample((20, 64), "u1"))
+
+
+def test_a_loop_of_steps_whose_first_takes_its_border_from_another_array(device, monkeypatch):
+    def program(xp, u, first, later):
+        for border in (first, later, later, later):
+            w = border.copy()
+            w[1:-1, 1:-1] = u[2:, 1:-1] + u[1:-1, 2:]
+            u = w
+        return u
+
+    with any_tiling(monkeypatch, 0, rolled=2):
+        agree(program, *(sample((150, 200), seed=k) for k in range(3)))
+
+
 @pytest.mark.parametrize(
     ("dtype", "vector"), [("u1", 16), ("u1", 4), ("i2", 8), ("f2", 2), ("f4", 4), ("i8", 2)]
 )

@@ -117,6 +117,7 @@ class ByteBlock(PackedBlock):
     def __init__(self, positions: Positions, blocking: Blocking, numbers: Sequence[ir.Value]) -> None:
         super().__init__(positions, blocking, numbers)
         self._most = {field: LIMITS[self.pipeline.dtype(field)][1] for field in self.pipeline.fields}
+        self._bounded: set[Field] = set()
 
     def beside(self, field: Field, value: ir.Value, blocks: int) -> ir.Value:
         # What comes from before the subgroup may be anything, and must not carry into the higher lanes.
@@ -135,7 +136,10 @@ class ByteBlock(PackedBlock):
         packed |= {value: Packed(_word(lanes), 1) for value, lanes in tests.items()}
         ranges = Ranges(scalar, {value: (0, numbers(x)[1]) for value, x in packed.items()})
         for field, result in zip(step.fields, scalar.yields, strict=True):
-            self._most[field] = all_bits(ranges.of(result)[1])
+            # The slots' code differs where only some can be on a border, and the bound is for them all.
+            so_far = self._most[field] if field in self._bounded else 0
+            self._most[field] = max(so_far, all_bits(ranges.of(result)[1]))
+            self._bounded.add(field)
         packer = Packer(packed)
         return [numbers(packer.spread(value))[0] for value in packer.inline(scalar)]
 

@@ -206,6 +206,10 @@ class _Tile:
     def _own(self, fields: Iterable[Field]) -> list[Cell]:
         return [Cell(field, 0, y, x) for field in fields for y, x in self.slots]
 
+    def _held(self, fields: Iterable[Field]) -> list[ir.Value]:
+        """An input that is read only at the border has not been loaded in the interior."""
+        return [self.cells.get(x, ir.const(0, self.block.dtype(x.field))) for x in self._own(fields)]
+
     def _rounds(self, repeat: Repeat) -> None:
         """The code is that of the first round."""
         steps, before = self.pipeline.steps[repeat.first :][: repeat.period], self.cells
@@ -218,10 +222,9 @@ class _Tile:
             with numbers.of_round(number):
                 for step in steps:
                     self._compute(step, None)
-            return [number + 1, *map(self.cells.__getitem__, self._own(following))]
+            return [number + 1, *self._held(following)]
 
-        # An input that is read only at the border has not been loaded in the interior.
-        start = [before.get(x, ir.const(0, self.block.dtype(x.field))) for x in self._own(carried)]
+        start = self._held(carried)
         _, *state = ir.loop(
             [ir.const(0, INT32), *start], lambda number, *_: number < repeat.rounds, one_round, rolled=True
         )

@@ -31,8 +31,10 @@ class RoundNumbers:
             )
 
         self.draft.node_number = look_up
-        yield
-        self.draft.node_number = self.draft.argument
+        try:
+            yield
+        finally:  # a block that does not pack is given up here, and another is tried
+            self.draft.node_number = self.draft.argument
 
     def _add_table(self, source: NodeNumber, dtype: DType) -> ir.Memory:
         if not self._tables:
