@@ -75,7 +75,7 @@ class Context:
     # Whether a branch on captured numbers is decided now, under a guard, instead of in the kernel.
     specialise: bool
     could_specialise: bool = False
-    settles: bool = False  # within the test of a `raise`, a branch on the host's numbers is decided now
+    settles: bool = False  # as `specialise`, in the test of a `raise` and in a loop that had to be unrolled
     store: Store = field(default_factory=dict)
     # The user's code that is being evaluated. `file` is None within library code, which has no place.
     file: str | None = None

@@ -239,14 +239,15 @@ def loop_or_unroll(as_loop: Step, unrolled: Step) -> Outcome:
         return as_loop()
     except CompileError as error:
         context.store, context.place = saved
-        outer = context.unrolling
-        context.unrolling = MAX_ARRAY_UNROLLING if context.arrays else outer
+        outer = context.unrolling, context.settles
+        if context.arrays:  # a test of the index, as for a stencil's centre, must not come between kernels
+            context.unrolling, context.settles = MAX_ARRAY_UNROLLING, True
         try:
             return unrolled()
         except LimitError:
             raise error from None
         finally:
-            context.unrolling = outer
+            context.unrolling, context.settles = outer
 
 
 def _run(step: Step) -> Outcome:

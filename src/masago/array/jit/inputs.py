@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple, cast
@@ -54,6 +54,9 @@ class Inputs(Captures):
         self.outside: dict[Cell, Outside] = {}
         self.objects: dict[tuple[Cell, ArrayType, Any], Captured] = {}  # by a reference's fields
         self.constants: dict[ir.Value, Node] = {}  # arrays that the function made of literals
+        self.ranges: dict[ir.Value, NDArray[Any]] = {}  # the elements of the short ones that `arange` made
+        # For a number read at a moving place of an array that the host has: a reader, and that place.
+        self.lookups: dict[ir.Value, tuple[Callable[[int], Any], Any]] = {}
         self.numbers: dict[ir.Value, HostNumber] = {}
         self.callbacks: list[str] = []  # the source of each call
         self.exits: dict[ir.Site, Any] = {}  # see `raising`

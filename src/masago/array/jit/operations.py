@@ -24,10 +24,10 @@ from masago.array.parts import from_start
 from masago.array.types import ArrayType, array_type, new_type
 from masago.array.zipped import Zipped
 from masago.errors import CompileError
-from masago.frontend import arithmetic, attributes, cells, operators, registry
+from masago.frontend import arithmetic, attributes, cells, operators, registry, sequences
 from masago.frontend.calls import call, cannot_call
 from masago.frontend.captures import FetchError
-from masago.frontend.context import current, refuse
+from masago.frontend.context import MAX_ARRAY_UNROLLING, current, refuse
 from masago.frontend.failures import error, fail
 from masago.frontend.values import (
     Builtin,
@@ -96,6 +96,15 @@ def _linspace(*args: Any, **keywords: Any) -> Any:
     return staging.run(masago.linspace, *args, **keywords)
 
 
+def _arange(*args: Any, **keywords: Any) -> Any:
+    """The host knows the elements of a short one, which may be a stencil's offsets."""
+    made = staging.run(masago.arange, *args, **keywords)
+    if made.type.size <= MAX_ARRAY_UNROLLING and made.type.dtype.kind == "i":
+        given, named = sequences.static((args, keywords | {"device": None}), "An argument")
+        inputs().ranges[made.cell.initial] = np.arange(*given, **named).astype(made.type.dtype)
+    return made
+
+
 def at_method(function: Any) -> Any:
     own = library.function_for(function)
     return Builtin(partial(at, getattr(np, own.__name__))) if own and hasattr(own, "at") else None
@@ -110,6 +119,8 @@ def _scatter_add(a: Any, key: Any, values: Any, /) -> Any:
 _OWN: dict[int, Callable[..., Any]] = {
     id(print): partial(exports.callback, print),
     id(masago.callback): exports.callback,
+    id(masago.arange): _arange,
+    id(np.arange): _arange,
     id(masago.linspace): _linspace,
     id(np.linspace): _linspace,
     id(masago.scatter_add): _scatter_add,

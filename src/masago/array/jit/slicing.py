@@ -14,7 +14,6 @@ from masago.array.core import Array
 from masago.array.jit import polynomials, ragged, shifts, staging
 from masago.array.jit.inputs import Fields, inputs, needs_fixed_shape
 from masago.array.jit.ragged import Ragged, Run, as_int
-from masago.array.parts import EDGE
 from masago.errors import CompileError
 from masago.frontend import arithmetic, sequences, tables
 from masago.frontend.context import current, refuse
@@ -288,9 +287,11 @@ def _index(index: Any, axis: int, extent: int, is_row: bool) -> tuple[int, Any]:
         isinstance(index, HostNumber)
         and is_row
         and current().loops
-        and pin(compute(_is_edge, (index, extent)), "")
+        and pin(compute(shifts.is_boundary, (index, extent)), "")
     ):
         return pin(index, "An index"), None
+    if isinstance(index, Scalar) and is_row:
+        shifts.unroll_if_boundary(index, extent)
     message = _OUT_OF_BOUNDS % axis
     if extent == 0:
         fail(error(IndexError, message, index, extent))
@@ -307,8 +308,9 @@ def _clamped(index: Scalar, greatest: int) -> Any:
     return as_int(ir.emit("max", ir.emit("min", lower(index, INT64), greatest), 0))
 
 
-def _is_edge(index: int, extent: int) -> bool:
-    return -extent <= index < extent and not EDGE <= index % extent < extent - EDGE
+def _is_boundary(first: int, length: int, step: int, extent: int) -> bool:
+    """Whether a slice has only rows at one end of its axis."""
+    return length > 0 and all(shifts.is_boundary(first + k * step, extent) for k in range(length))
 
 
 def _slice(part: Slice, step: int, extent: int) -> tuple[slice, Any] | None:
@@ -321,7 +323,10 @@ def _slice(part: Slice, step: int, extent: int) -> tuple[slice, Any] | None:
     elif all(isinstance(end, HostNumber) for end in ends):
         first, length = compute(_first_and_length, (*ends, step, extent))
         length = pin(length, "The length of a slice")
-        if 2 * length > extent:  # a shifted read, as in a stencil
+        # A shifted read, as in a stencil, or the ghost cells that a loop sets.
+        if 2 * length > extent or (
+            current().loops and pin(compute(_is_boundary, (first, length, step, extent)), "A slice")
+        ):
             return sequences.static(part, "A slice"), None
     else:
         return sequences.static(part, "A slice"), None

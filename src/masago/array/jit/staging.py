@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -338,11 +338,22 @@ def only_element(reference: Reference, store: Store) -> Any:
         return inputs().fetch("{}.flat[{}]", outside.array, type.view.offset)
     value = contents(reference, store)
     scalar = item_of(Reference(Cell(value, ()), new_type((), type.dtype, type.device, scalar=True)), value)
+    element = None if cells.is_written(cell, store) else _reader(cell, type.dtype)
+    if element and reference.offset is not None:
+        inputs().lookups[scalar.value] = element, reference.offset
     if reference.python:
         scalar.python, scalar.array = True, None
         return scalar
     scalar.formula = (None, (), 0) if reference.offset is None and type.view.base_size > 1 else None
-    if untouched and (node := inputs().constants.get(cell.initial)):
-        start = type.view.offset * type.dtype.itemsize
-        scalar.recipe = lambda: node.buffer.read(start, np.empty(1, type.dtype))[0]
+    if element and untouched:
+        scalar.recipe = partial(element, type.view.offset)
     return scalar
+
+
+def _reader(cell: Cell, dtype: DType) -> Callable[[int], Any] | None:
+    """Gives what the cell has at a place before any write, if the host has that."""
+    if node := inputs().constants.get(cell.initial):
+        return lambda place: node.buffer.read(place * dtype.itemsize, np.empty(1, dtype))[0]
+    outside = inputs().outside.get(cell)
+    known = outside.array.example if outside and outside.is_numpy else inputs().ranges.get(cell.initial)
+    return None if known is None else lambda place: known.flat[place]
