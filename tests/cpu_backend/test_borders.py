@@ -37,15 +37,16 @@ def test_each_step_sees_its_own_fill(monkeypatch, seed):
         same(result, expected)
 
 
-def test_a_fill_beyond_the_range_of_the_cells(monkeypatch):
+@pytest.mark.parametrize("fill", [0, 1, 2, 128])
+def test_a_fill_may_be_beyond_the_range_of_the_cells(monkeypatch, fill):
     def total(v):
-        return (v[0, -1] + v[0, 1] + v[-1, -1] + v[1, 1]) > 300
+        return (v[0, -1] + v[0, 1] + v[-1, -1] + v[1, 1]) >= 2
 
-    cells = expected = sample((40, 200), "u1")
+    cells = expected = (sample((40, 200), "u1") % 3 == 0).astype("u1")
     with mg.device("cpu"), any_tiling(monkeypatch, 0):
         cells = mg.asarray(cells)
         for _ in range(3):
-            cells = cells.stencil(total, cval=200, dtype=mg.uint8)
-            p = np.pad(expected, 1, constant_values=200).astype(int)
-            expected = (p[1:-1, :-2] + p[1:-1, 2:] + p[:-2, :-2] + p[2:, 2:] > 300).astype("u1")
+            cells = cells.stencil(total, cval=fill, dtype=mg.uint8)
+            p = np.pad(expected, 1, constant_values=fill).astype(int)
+            expected = (p[1:-1, :-2] + p[1:-1, 2:] + p[:-2, :-2] + p[2:, 2:] >= 2).astype("u1")
         same(cells, expected)

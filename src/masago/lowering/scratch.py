@@ -41,7 +41,9 @@ class _Pass(NamedTuple):
     visit: Visit
     # One that only copies to or from an array takes a row at a time, which the processor then fetches ahead.
     rows: int = 1
-    is_even: bool = False  # whether the code of the interior is right at the ends of rows too
+    is_even: ir.Value = ir.const(
+        False, BOOL
+    )  # whether the code of the interior is right at the ends of rows too
     stores: bool = False
 
 
@@ -109,8 +111,7 @@ class _Tile:
             for step in pipeline.steps
             for field, root in zip(step.fields, step.formulas.roots, strict=True)
         }
-        bounded = {(step, x) for step in pipeline.steps for x in self._bounds(step)}
-        self.borders = borders(pipeline, blocking.lanes, bounded)
+        self.borders = borders(pipeline, blocking.lanes)
         self.margins = scratch_margins(pipeline, blocking)
         self.strides = c_strides(slot_shape(pipeline, blocking))
         self.rings: dict[Field, Ring] = {}
@@ -126,6 +127,18 @@ class _Tile:
         known = {field: self.greatest.get(field) for field, _ in self.pipeline.reads(step)}
         return {x: n for x, n in known.items() if n and n < 128 and self.pipeline.dtype(x) is UINT8}
 
+    def _fill(self, field: Field) -> ir.Value:
+        fill = self.borders.fills[field]
+        return self.inner.elements.fill(fill.place, fill.source)
+
+    def _is_even(self, step: Step) -> ir.Value:
+        """Whether it can take its fills from the borders, which must keep to the bounds that it counts on."""
+        is_even: ir.Value = ir.const(step in self.borders.steps, BOOL)
+        for field, most in self._bounds(step).items():
+            if field in self.borders.fills:
+                is_even &= self._fill(field) <= most
+        return is_even
+
     def run(self) -> None:
         if not self.blocking.swept:
             return self._advance(None)
@@ -136,12 +149,12 @@ class _Tile:
     def _advance(self, row: ir.Value | None) -> None:
         pipeline = self.pipeline
         exact: Box = ((0, 0),) * len(pipeline.extents)
-        plain = has_plain_rows(pipeline)
+        plain = ir.const(has_plain_rows(pipeline), BOOL)
         for field in pipeline.inputs:
             self._pass(_Pass([field], [], pipeline.halos[field], self._loader(field), 1, plain), row)
         for step in pipeline.steps:
             halo, visit = pipeline.halos[step.fields[0]], self._computer(step)
-            reads, is_even = pipeline.reads(step), step in self.borders.steps
+            reads, is_even = pipeline.reads(step), self._is_even(step)
             self._pass(_Pass(step.fields, reads, halo, visit, self.blocking.rows, is_even), row)
             for field in step.fields:
                 if field in pipeline.outputs and field in self.kept:
@@ -197,8 +210,11 @@ class _Tile:
     def _along(self, work: _Pass, row: Sequence[ir.Value], start: ir.Value, stop: ir.Value) -> None:
         """In order, as a pass may overwrite what it has read. Those in the interior have their own loop."""
         lanes, rows, size = self.blocking.lanes, work.rows, self.draft.size
-        first, last = (0, self.pipeline.extents[-1] - 1) if work.is_even else self.inner.bounds[-1]
-        first, last = round_up(first, lanes), (last + 1) // lanes * lanes
+        least, most = self.inner.bounds[-1]
+        first = ir.select(work.is_even, 0, size(round_up(least, lanes)))
+        last = ir.select(
+            work.is_even, *(size(n // lanes * lanes) for n in (self.pipeline.extents[-1], most + 1))
+        )
         low, high = self.pipeline.halo[-1]
         limits = low - lanes, self.pipeline.extents[-1] + high
 
@@ -211,16 +227,17 @@ class _Tile:
             interleave(ir.current().block)
 
         def inside(x: ir.Value) -> list[ir.Value]:
-            _each(x, _least(stop, size(last)), lanes, trip)
-            return [size(last - lanes)]
+            _each(x, _least(stop, last), lanes, trip)
+            return [last - lanes]
 
         def stretch(x: ir.Value) -> Sequence[ir.Value]:
-            is_inside = (x >= size(first)) & (x < size(last)) if first < last else ir.const(False, BOOL)
+            is_inside = (x >= first) & (x < last) & (first < last)
             (done,) = ir.branch(is_inside, lambda: inside(x), lambda: at_an_end(x))
             return [done + lanes]
 
         with self._bordered(work, row, rows):
-            if work.is_even and work.reads and all(field in self.kept for field in work.fields):
+            is_sure = isinstance(work.is_even, ir.Const) and work.is_even.value
+            if is_sure and work.reads and all(field in self.kept for field in work.fields):
                 _each(start, stop, lanes, trip)  # in the scratch buffer, it may run past the end
             else:
                 ir.loop([start], lambda x: x < stop, stretch, rolled=True)
@@ -235,8 +252,7 @@ class _Tile:
 
         def fill(x: ir.Value) -> None:
             for field, down in itertools.product(filter(fills.__contains__, work.fields), range(rows)):
-                value = self.inner.elements.fill(fills[field].place, fills[field].source)
-                self._keep(field, row, x, down, value)
+                self._keep(field, row, x, down, self._fill(field))
 
         self._hoist(work, row, rows)
         # The next pass starts by loading this one, and would wait for it if it had only just been stored.

@@ -22,13 +22,13 @@ def has_plain_rows(pipeline: Pipeline) -> bool:
     return widths == {pipeline.extents[-1]} and pipeline.channels == 1 and not pipeline.rings[-1]
 
 
-def borders(pipeline: Pipeline, width: int, bounded: set[tuple[Step, Field]]) -> Borders:
-    """For borders of that width. `bounded` has the reads that count on a range that a fill may leave."""
+def borders(pipeline: Pipeline, width: int) -> Borders:
+    """For borders of that width. A field has one fill, which the first step to want one chooses."""
     found = Borders({}, set())
     for step in pipeline.steps if has_plain_rows(pipeline) and pipeline.reach[-1] <= width else ():
         if (wanted := _wanted(pipeline, step)) is not None:
             fills = dict(wanted) | found.fills
-            if all(fills[field] == fill and (step, field) not in bounded for field, fill in wanted):
+            if all(fills[field] == fill for field, fill in wanted):
                 found.fills.update(fills)
                 found.steps.add(step)
     return found
