@@ -1,5 +1,6 @@
 """Plain Python loops: they are computed in whole steps, with few kernels and flat memory."""
 
+import itertools
 import signal
 import sys
 import threading
@@ -483,6 +484,31 @@ def test_trouble_in_a_loop_loses_nothing(monkeypatch, shallow, exits_on_sigterm,
             u = u.stencil(diffuse)
             done += 1
     same(*with_stencil(mg, 30, u), *with_stencil(np, done + 30, x))
+
+
+def test_ctrl_c_at_any_call_of_the_bookkeeping_is_raised_and_spoils_nothing(shallow):
+    def stop(frame, *_):
+        # A tracer also sees generators being closed, where no signal is handled.
+        ours = frame.f_code.co_filename.endswith(("backlog.py", "tapes.py", "memory.py"))
+        if ours and frame.f_code.co_name != "<genexpr>" and next(calls) == last:
+            raise KeyboardInterrupt
+
+    x, tracer = start((8, 8)), sys.gettrace()
+    check(with_stencil, 80, x)
+    for last in itertools.count():  # noqa: B007 (`stop` reads it)
+        u, done, calls = mg.asarray(x, device="cpu"), 0, itertools.count()
+        sys.settrace(stop)
+        try:
+            while done < 55:
+                u = u.stencil(diffuse)
+                done += 1
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+        same(*with_stencil(mg, 80 - done, u), *with_stencil(np, 80, x))
+    assert 0 < next(calls) <= last  # the loop ended because no call was left to interrupt
 
 
 def test_a_rare_large_result_does_not_pile_up_old_steps(shallow):

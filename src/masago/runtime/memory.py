@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable
 from functools import cache
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,18 +34,16 @@ def capacity_for(nbytes: int) -> int:
 class Buffer:
     """Device memory, which goes back to its pool when the last reference does."""
 
-    __slots__ = ("allocation", "faults", "idle", "pool", "twin")
+    __slots__ = ("__del__", "allocation", "faults", "pool", "twin")
 
     # `Pool.take` makes them, just before a launch, where it is too hot to call a constructor.
     pool: Pool
     allocation: Any
-    idle: list[Any]
     faults: tuple[Fault, ...]  # runs that its contents depend on, and that may have failed
     twin: Buffer | None  # the same contents on the last other device that read them
-
-    def __del__(self) -> None:
-        # This may run in any thread at any time, so it does one atomic thing.
-        self.idle.append(self.allocation)
+    # This may run in any thread at any time, so it does one atomic thing. It has no Python code, in which
+    # Ctrl-C would be ignored and the memory lost.
+    __del__: Callable[[], None]
 
     def read(self, offset: int, out: NDArray[Any]) -> NDArray[Any]:
         """Fills `out` from `offset` bytes in."""
@@ -83,7 +82,8 @@ class Pool:
             idle = self._idle[capacity] = []
         allocation = idle.pop() if idle else self._allocate(capacity)
         buffer = Buffer()
-        buffer.allocation, buffer.idle = allocation, idle
+        buffer.allocation = allocation
+        buffer.__del__ = MethodType(idle.append, allocation)  # as `partial`, but quicker to make
         buffer.pool, buffer.faults, buffer.twin = self, (), None
         if profiles:
             for profile in profiles:

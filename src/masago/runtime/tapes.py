@@ -76,6 +76,7 @@ class Tape:
         self.due = _FIRST_LOOK  # the length at which to call `cut`
         self.next_beat = habit.beat
         self.stored: Sequence[ReferenceType[Node]] = ()  # by the last beat
+        self.results: list[ReferenceType[Node]] = []  # small ones, of the steps before the first node
         self._await(habit.opening)
         self.pause: int = self.pause or habit.depth  # it ignores nodes that are no deeper than this
 
@@ -88,7 +89,7 @@ class Tape:
         self._await(None)
         self.front = ref(first)
         self.made.append(self.front)
-        self.results = results  # small ones, of the steps before the first node
+        self.results = results
 
     def cut(self) -> Cut | None:
         """What to compute now, if anything. If there is no loop after all, the tape ends up empty."""
