@@ -18,6 +18,7 @@ from masago import ir
 from masago.backends import cpu
 from masago.device import ALIGNMENT, Launch
 from masago.ir.dtypes import ALL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, canonical
+from masago.ir.ops import HALF_MATHS
 from masago.lowering.legalise import legalise
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, for the special values
@@ -246,9 +247,18 @@ def test_nothing_needs_a_fused_multiply_add(op, dtype):
     check(without_fma, op, dtype)
 
 
-@pytest.mark.parametrize("op", ["exp", "log", "sin", "pow"])
+@pytest.mark.parametrize("op", ["sin", "pow"])
 def test_float16_functions(device, op):
     check(through_api, op, FLOAT16)
+
+
+@pytest.mark.parametrize("op", HALF_MATHS)
+def test_every_float16_in_the_functions_that_a_driver_may_supply(device, op):
+    x = np.arange(1 << 16, dtype=np.uint16).view(FLOAT16)
+    got, expected = through_api(op, x), function_of(op)(x.astype(FLOAT64)).astype(FLOAT16)
+    exact = ~np.isfinite(expected) | (expected == 0) | (op == "sqrt")
+    assert identical(got[exact], expected[exact]).all()
+    np.testing.assert_array_max_ulp(got[~exact], expected[~exact], 1)
 
 
 WHOLE = np.arange(1.0, 11)

@@ -27,6 +27,11 @@ def test_the_pi_profile_has_nothing_that_a_pi_lacks():
     gpu.connection.close()
 
 
+@pytest.mark.parametrize("kind", [*adapters._KINDS.values(), adapters._PI_KIND], ids=lambda kind: kind.name)
+def test_a_submission_is_brief_on_every_kind_of_device(kind):
+    assert kind.core_budget / kind.core_additions_per_second < 0.15
+
+
 def test_a_number_that_does_not_exist():
     with pytest.raises(DeviceError, match="no vulkan:99; this machine has vulkan:0"):
         vulkan.open_device(99, SHARED_CACHE)
@@ -145,6 +150,29 @@ def test_the_probe_tells_loose_operations_from_exact_ones(monkeypatch, op, dtype
         assert probe.is_exact(None, op, dtype)
         monkeypatch.setattr(probe, "_run", lambda *arguments: loose(arguments[3]).astype(dtype))
         assert not probe.is_exact(None, op, dtype)
+
+
+def half_ulps_off(count):
+    return lambda y: np.where((y > 1) & (y < 9), y + count * np.spacing(y.astype("f2")), y)
+
+
+@pytest.mark.parametrize(
+    ("op", "change", "serves"),
+    [
+        ("sqrt", half_ulps_off(0), True),
+        ("sqrt", half_ulps_off(1), False),
+        ("log", half_ulps_off(1), True),
+        ("log", half_ulps_off(2), False),
+        pytest.param("log2", np.nan_to_num, False, id="no NaN"),
+        pytest.param("exp", lambda y: np.minimum(y, 65504), False, id="no overflow"),
+        pytest.param("exp", lambda y: np.maximum(y, 2**-24), False, id="no underflow"),
+        pytest.param("exp2", lambda y: np.where(y < 2**-14, 0, y), False, id="flushed"),
+        pytest.param("tanh", lambda y: y + 0.0, False, id="unsigned zero"),
+    ],
+)
+def test_the_probe_decides_on_float16_maths(monkeypatch, op, change, serves):
+    monkeypatch.setattr(probe, "_run", lambda *rest: change(getattr(np, op)(rest[3].astype("f8"))))
+    assert probe.is_exact(None, op, np.dtype("f2")) is serves
 
 
 @pytest.mark.parametrize(

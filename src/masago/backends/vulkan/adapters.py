@@ -27,6 +27,7 @@ class Kind(NamedTuple):
     name: str
     cores: int
     # The additions that one core gets in a submission: a tenth or so of what would wake the watchdog.
+    # Without one, it is still all that Ctrl-C leaves to finish.
     core_budget: int
     poll_seconds: float  # how long a wait spins before it sleeps
     core_bytes_per_second: float = 5e9
@@ -41,7 +42,7 @@ _KINDS = {
     vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: Kind("integrated", 8, 1 << 30, 2e-4),
     vk.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: Kind("virtual", 8, 1 << 30, 2e-4),
     vk.VK_PHYSICAL_DEVICE_TYPE_OTHER: Kind("unclassified", 8, 1 << 30, 2e-4),
-    vk.VK_PHYSICAL_DEVICE_TYPE_CPU: Kind("software", 4, 1 << 34, 0.0, 5e9, 2e9, 48, 2e-5),
+    vk.VK_PHYSICAL_DEVICE_TYPE_CPU: Kind("software", 4, 1 << 28, 0.0, 5e9, 2e9, 48, 2e-5),
 }
 # A Pi does some 5e9 additions a second, and its watchdog allows half a second.
 _PI_KIND = Kind("integrated", PI.target.cores, 1 << 28, 2e-4, 2e9, 2.5e9, 48, 2e-5)
