@@ -62,9 +62,16 @@ def test_a_mask_gives_pythons_value(function, device):
         (lambda n: n * 2**57 % 1000, 63),
         (lambda n: (n << 25) * (-n << 26), 64),
         (lambda n: n + (2**63 - 10), 9),
+        (lambda n: abs(-n * 2**60), 7),
+        (lambda n: -n * 2**60 // -1, 7),
+        (lambda n: -n * 2**60 // (1 if n < 8 else -1), 7),
     ],
 )
 def test_the_first_int_that_does_not_fit_is_an_error(function, last, device):
     assert mg.fromfunction(function, (last + 1,)).tolist() == [function(n) for n in range(last + 1)]
     with pytest.raises(OverflowError, match="64 bits"):
         mg.fromfunction(function, (last + 2,)).numpy()
+
+
+def test_the_least_int_divides(device):
+    agree(lambda x: (-(2**63) // x, abs(-x * 2**62) & 255), np.array([1, 2], np.uint8))

@@ -20,7 +20,7 @@ from masago.frontend import ufuncs
 from masago.frontend.context import current
 from masago.frontend.scalars import bits_of, compute, fits, low_bits, lower, may_wrap, python_int
 from masago.frontend.values import ALL_BITS, INDEX_BITS, HostNumber, Scalar
-from masago.ir.dtypes import BOOL, FLOAT32, INT64, UINT64
+from masago.ir.dtypes import BOOL, FLOAT32, INT64, LIMITS, UINT64
 
 _NO = ir.const(False, BOOL)
 
@@ -141,4 +141,17 @@ def narrowed(ufunc: np.ufunc, result: ir.Value, *numbers: Any) -> Scalar:
         bits = max(size - last, 0)
     else:
         bits = size + 1
-    return python_int(ir.cast(result, INT64) if bits <= ALL_BITS else result, bits)
+    wrapped = None
+    if size == ALL_BITS and _may_negate(ufunc, last):  # the least int has no opposite
+        wrapped = ir.emit("eq", result, LIMITS[INT64][0])
+        if ufunc is np.floor_divide:
+            wrapped &= lower(last, INT64) < 0
+    return python_int(ir.cast(result, INT64) if bits <= ALL_BITS else result, bits, wrapped)
+
+
+def _may_negate(ufunc: np.ufunc, last: Any) -> bool:
+    if ufunc is not np.floor_divide:
+        return ufunc is np.absolute
+    if isinstance(last, HostNumber):
+        return bool(current().captures.pin("{} == -1", last))
+    return isinstance(last, Scalar) or last == -1
