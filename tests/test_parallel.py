@@ -177,6 +177,8 @@ def test_bad_arguments(device):
         a.stencil(lambda v: v[0, 0], mode="nearest")
     with pytest.raises(ValueError, match="radius"):
         a.stencil(lambda v: v[0, 0], radius=(1, 1, 1))
+    with pytest.raises(ValueError, match=r"radius .* negative"):
+        a.stencil(lambda v: v[0, 0], radius=-1)
     with pytest.raises(TypeError, match="element function"):
         mg.map(a, a)
     with pytest.raises(ValueError, match="broadcast"):

@@ -112,7 +112,9 @@ def stencil(
     operands, inputs = inputs_of("stencil", arrays, key)
     shape = inputs[0].shape
     if radius is not None:
-        radius = as_shape(radius if np.iterable(radius) else [radius] * len(shape))
+        radius = tuple([as_int(x) for x in (radius if np.iterable(radius) else [radius] * len(shape))])
+        if any(x < 0 for x in radius):
+            raise ValueError(f"stencil: the radius {radius} cannot be negative")
         if len(radius) != len(shape):
             raise ValueError(f"stencil: the radius {radius} is not for an array of {len(shape)} axes")
     if _debugging():
