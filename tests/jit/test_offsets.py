@@ -100,3 +100,16 @@ def test_a_range_that_is_written_to_has_its_new_elements(device):
         return u[places[0] :][0], u[places[1]]
 
     assert [x.item() for x in first(mg.arange(9, dtype="i4"), 3)] == [3, 1]
+
+
+def test_a_branch_that_the_host_must_settle_does_not_unroll_the_time_steps(device):
+    @mg.jit
+    def run(u, order, count):
+        for _ in range(count):
+            inner = u[2:] if order == 1 else u[4:]
+            u[: len(inner)] += inner
+        return u
+
+    with routines() as made:
+        results = [run(mg.ones(9, "i4"), 1, count)[0].item() for count in (2, 3)]
+    assert (results, len(made)) == ([4, 8], 1)

@@ -240,9 +240,14 @@ def loop_or_unroll(as_loop: Step, unrolled: Step) -> Outcome:
     except CompileError as error:
         context.store, context.place = saved
         outer = context.unrolling, context.settles
-        if context.arrays:  # a test of the index, as for a stencil's centre, must not come between kernels
-            context.unrolling, context.settles = MAX_ARRAY_UNROLLING, True
         try:
+            # Under `jit` the host now decides the branches that it can, which may be all that the loop needs.
+            # If not, a test of the index, as for a stencil's centre, does not come between the kernels.
+            if context.arrays and not context.settles:
+                context.settles = True
+                if context.could_specialise and not context.specialise:
+                    return loop_or_unroll(as_loop, unrolled)
+            context.unrolling = MAX_ARRAY_UNROLLING if context.arrays else context.unrolling
             return unrolled()
         except LimitError:
             raise error from None
