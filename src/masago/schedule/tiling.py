@@ -18,6 +18,7 @@ from masago.graph import Call, Graph, Map, Shape, Update
 from masago.schedule.reads import EXPENSIVE, cost
 
 _SHORTEST_ROW = 32  # a shorter axis is joined with the one before it
+_SHORTEST_VECTOR = 8  # on a CPU, a row this long is worth vectors of its own
 _RAGGED_ROW = 384  # in a shorter one that is not aligned, too much would be left after whole trips
 _PACKED_ROWS = 8  # the fewest that make packing short rows worth a further pass
 _LONG_ROW = 4096  # beyond it, the part of a row that is left over after whole trips hardly counts
@@ -189,7 +190,7 @@ def _stencil_block(vector: int, x: int, size: int, traits: Traits, target: Targe
     return vector, min(rows, cost // (traits.cost * vector))
 
 
-def _tile_gathered_rows(shape: Shape, traits: Traits, target: Target) -> Tiling:
+def _tile_by_rows(shape: Shape, traits: Traits, target: Target) -> Tiling:
     """For a CPU. A vector that ran on into the next row would have to be loaded lane by lane."""
     *leading, x = shape
     lanes = min(_cpu_lanes(traits, target), power_below(x))
@@ -199,8 +200,10 @@ def _tile_gathered_rows(shape: Shape, traits: Traits, target: Target) -> Tiling:
 
 
 def tile_map(shape: Shape, traits: Traits, target: Target) -> Tiling:
-    if target.lockstep and traits.gathers_rows and not traits.transposed and shape[-1:] >= (target.subgroup,):
-        return _tile_gathered_rows(shape, traits, target)
+    if target.lockstep and not traits.transposed and shape[-1:] >= (min(target.subgroup, _SHORTEST_VECTOR),):
+        is_short = shape[-1] < _SHORTEST_ROW and not (traits.flat or traits.shifted)
+        if traits.gathers_rows or is_short:
+            return _tile_by_rows(shape, traits, target)
     leading, x = _split_last(shape, traits.flat)
     extents = math.prod(leading[:-1]), math.prod(leading[-1:]), x
     if target.lockstep:
