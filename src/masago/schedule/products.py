@@ -29,7 +29,7 @@ _MOST_EPILOGUE = 6400  # additions in all its copies, which take a few seconds t
 # A CPU's block is this many rows of two registers, which leaves four of sixteen for the operands.
 _CPU_ROWS = 6
 CPU_TILE = 96, 256, 256  # rows, columns and depth at most: both operands' parts then fit the second cache
-_CPU_SHARE = 1 << 17  # products that are worth a further core
+_CPU_SHARE = 1 << 15  # products that are worth a further core
 
 # A GPU's costs, in the time of one product on one core. They are fitted to 900 tilings timed on an H200.
 _PRODUCT = 1.18

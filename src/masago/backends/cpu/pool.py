@@ -31,6 +31,7 @@ from masago.device import BinaryCache, Launch
 
 # In the units of `Launch.work`. A core does some ten thousand of them in a microsecond.
 _LEAST_WORK_FOR_A_THREAD = 1 << 17
+_LEAST_WORK_IF_AWAKE = 1 << 15  # beside launches that keep the workers spinning
 _MOST_WORK_IN_A_CHUNK = 1 << 20
 _LEAST_CHUNKS_IN_A_SHARE = 16
 _LEAST_WORK_TO_EVEN_OUT = 1 << 20  # in a share
@@ -73,13 +74,17 @@ class Pool:
         os.register_at_fork(after_in_child=reset)
         self._make_desks(2 * _CURSOR_BYTES)
 
-    def job(self, launch: Launch, library: Library) -> Job:
+    def wakes_workers(self, launch: Launch) -> bool:
+        return math.prod(launch.groups) > 1 and launch.work >= 2 * _LEAST_WORK_FOR_A_THREAD
+
+    def job(self, launch: Launch, library: Library, are_awake: bool) -> Job:
         scratch = shared_layout(launch.kernel)[1]
         if _CURSOR_BYTES + scratch > self._desk_bytes:
             # Cursors that were a power of two apart would all fall in one cache set.
             self._make_desks(_CURSOR_BYTES + (1 << (scratch - 1).bit_length()))
         groups, work = math.prod(launch.groups), max(launch.work, 1)
-        threads = max(min(self.threads, groups, work // _LEAST_WORK_FOR_A_THREAD), 1)
+        least = _LEAST_WORK_IF_AWAKE if are_awake else _LEAST_WORK_FOR_A_THREAD
+        threads = max(min(self.threads, groups, work // least), 1)
         share = -(-groups // threads)
         brief = work < threads * _LEAST_WORK_TO_EVEN_OUT and not launch.work_varies
         even = share if brief or threads == 1 else share // _LEAST_CHUNKS_IN_A_SHARE

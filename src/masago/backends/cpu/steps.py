@@ -34,10 +34,11 @@ class _Table:
         self._offsets: dict[tuple[object, ...], int] = {}
 
     def add(self, program: Program) -> None:
+        are_awake = any(isinstance(step, Launch) and self._pool.wakes_workers(step) for step in program)
         for step in program:
             if isinstance(step, Launch):
                 at = self._arguments(argument_layout(step.kernel).format[1:], step.buffers, step.scalars)
-                self._add_job(self._pool.job(step, self._loaded[step]), at)
+                self._add_job(self._pool.job(step, self._loaded[step], are_awake), at)
             elif isinstance(step, Multiply):
                 self._add_product(step)
             elif isinstance(step, Copy):

@@ -14,17 +14,44 @@ from operator import and_
 from masago import ir
 from masago.device import Target
 from masago.graph import c_strides
-from masago.ir.dtypes import BOOL
-from masago.lowering.affine import Affine
+from masago.ir.dtypes import BOOL, INT64
+from masago.lowering.affine import Affine, Interval
 from masago.lowering.draft import thread_index
 from masago.lowering.products.tile import Tile, accumulated
+from masago.lowering.realigning import shuffled
 from masago.lowering.walk import State, repeat
 from masago.schedule import Body, ceil_div
 from masago.schedule.blocking import round_up
 from masago.schedule.matrices import LEFT, RIGHT
 from masago.schedule.products import CPU_TILE, VECTOR
+from masago.schedule.reads import EXPENSIVE, cost
 
 _SMALL_WINDOW = 160  # elements, as in 7 by 7 pixels of three colours
+_LINES_AHEAD = 4
+_WIDEST_SQUARE = 32  # that is transposed in registers
+
+
+class _Prefetcher(ir.Rewriter):
+    """Asks for the cache line of each load, and loads nothing."""
+
+    def rewrite(self, instr: ir.Instr, args: list[ir.Value]) -> Sequence[ir.Value]:
+        if not isinstance(instr, ir.Load):
+            return super().rewrite(instr, args)
+        ir.add(ir.Prefetch((args[0],), (), instr.memory))
+        return [ir.const(0, result.dtype) for result in instr.results]
+
+
+def _transposed(lines: State, lane: ir.Value) -> State:
+    """Swaps the corners of ever larger squares."""
+    lines, span = list(lines), 1
+    while span < len(lines):
+        is_late = ir.emit("ne", lane & span, 0)
+        for k in (k for k in range(len(lines)) if not k & span):
+            a, b = lines[k], lines[k + span]
+            lines[k] = ir.select(is_late, shuffled(b, -span), a)
+            lines[k + span] = ir.select(is_late, b, shuffled(a, span))
+        span *= 2
+    return lines
 
 
 class Panels(Tile):
@@ -42,18 +69,53 @@ class Panels(Tile):
         self.is_scattered = len(runs) > 1 and runs[-1] < self.lanes and self.depth <= _SMALL_WINDOW
         self.is_scattered &= self.matrices.runs_deep(LEFT)
         self.left_strides = (depth, 1) if self.matrices.runs_deep(LEFT) else (1, rows)
-        self.panel_stride, self.sum_stride = depth * self.lanes, columns
+        self.has_brief_epilogue = sum(cost(x.operation) for x in body.graph[self.place + 1 :]) < EXPENSIVE
+        self.transposes = self.matrices.runs_deep(RIGHT) and self.lanes <= min(
+            self.tiles.chunk, _WIDEST_SQUARE
+        )
+        self.transposes &= not self.matrices.costs[RIGHT]
+        self.is_alone = (
+            self.tiles.tile[LEFT] == self.height and not self.transposes
+        )  # a block, with its panel
+        # The first block can copy a plain panel for the others, in the shadow of its own multiplications.
+        axes = self.matrices.outer[RIGHT]
+        self.packs_in_passing = not self.matrices.costs[RIGHT] and not self.matrices.runs_deep(RIGHT)
+        self.packs_in_passing &= (
+            self.matrices.run(axes, self.matrices.strides(RIGHT, axes)) == self.extents[RIGHT]
+        )
+        self.panel_stride, self.sum_stride = depth * self.lanes * (not self.packs_in_passing), columns
 
     @property
     def workgroup(self) -> int:
         return self.lanes
 
-    def each(self, count: int, name: str, visit: Callable[[ir.Value, Affine], object]) -> None:
+    def each(
+        self, count: int, name: str, visit: Callable[[ir.Value, Affine], object], most: ir.Value | None = None
+    ) -> None:
         def step(number: ir.Value, _: State) -> State:
             visit(number, self.indexer.variable(number, 0, count - 1))
             return ()
 
-        repeat(self.draft.limit(count, name), (), step)
+        trips = self.draft.limit(count, name)
+        repeat(trips if most is None else ir.emit("min", trips, most), (), step)
+
+    def if_all(self, inside: Sequence[Interval], emit: Callable[[], State]) -> State:
+        """Emits it twice: with no masks for when all lanes are inside, and as it is."""
+        test = self.indexer.test(inside)
+        if isinstance(test, ir.Const):
+            return emit()
+        with self.indexer.given(inside):
+            whole = ir.nested(emit)
+        return ir.current().join(ir.add(ir.All((test,), (ir.Value(BOOL),)))[0], whole, ir.nested(emit))
+
+    def read(self, side: int, across: Sequence[Affine], deep: Sequence[Affine]) -> State:
+        read = partial(super().read, side, across, deep)
+        return read() if self.matrices.costs[side] else self.if_all(self.within(side, across, deep), read)
+
+    def prefetch(self, side: int, across: Affine, deep: Affine) -> None:
+        """For an operand that is only loaded. The place may be beyond it."""
+        if not self.matrices.costs[side]:
+            _Prefetcher().inline(ir.nested(lambda: [self.element(side, across, deep)]))
 
     def compute(self, group: Sequence[ir.Value]) -> None:
         (tall, wide), chunk = self.tiles.tile, self.tiles.chunk
@@ -65,14 +127,22 @@ class Panels(Tile):
         ]
         self.chunks = ceil_div(self.share, chunk)
 
+        # The last tile may have fewer rows.
+        blocks = self.draft.limit(ceil_div(self.extents[LEFT], self.height), "all blocks")
+        blocks -= group[LEFT] * self.draft.limit(tall // self.height, "blocks")
+
         def one_chunk(number: ir.Value, index: Affine) -> None:
             start = self.split * self.share + index * chunk
             self.pack_left(start)
-            if tall > self.height:
+            if self.transposes:
+                self.each(wide // self.lanes, "panels", partial(self.pack_transposed, start))
+            elif not (self.is_alone or self.packs_in_passing):
                 self.each(chunk, "depth", partial(self.pack_right, start))
 
             def one_panel(panel: ir.Value, across: Affine) -> None:
-                self.each(tall // self.height, "blocks", partial(self.block, number, start, panel, across))
+                self.each(
+                    tall // self.height, "blocks", partial(self.block, number, start, panel, across), blocks
+                )
 
             self.each(wide // self.lanes, "panels", one_panel)
 
@@ -91,6 +161,10 @@ class Panels(Tile):
                 row, deep = (index, along) if is_deep else (along, index)
                 (value,) = self.read(LEFT, [self.corner[LEFT] + row], [start + deep])
                 ir.store(self.left, first + count * self.lanes + self.lane, value)
+                # The lines are too short for the processor to see the next one coming.
+                later = index + _LINES_AHEAD, vectors * self.lanes
+                row, deep = later if is_deep else later[::-1]
+                self.prefetch(LEFT, self.corner[LEFT] + row, start + deep)
 
             if not self.is_scattered:
                 return self.each(ceil_div(fast, self.lanes), "vectors", vector)
@@ -161,6 +235,24 @@ class Panels(Tile):
 
         self.each(self.tiles.tile[RIGHT] // self.lanes, "panels", vector)
 
+    def pack_transposed(self, start: Affine, panel: ir.Value, across: Affine) -> None:
+        """The operand lies along the depth, so it is loaded that way, and turned a square at a time."""
+        first, last = self.corner[RIGHT] + across * self.lanes, self.extents[RIGHT] - 1
+        # No sum of a column beyond the last is stored, so any column will do there.
+        held = (
+            ir.emit("min", self.indexer.emit(first + k), self.draft.size(last)) for k in range(self.lanes)
+        )
+        columns = [self.indexer.variable(column, 0, last) for column in held]
+
+        def square(number: ir.Value, index: Affine) -> None:
+            deep = [start + index * self.lanes + self.own]
+            lines = self.read(RIGHT, columns, deep)
+            place = panel * self.panel_stride + number * self.lanes**2 + self.lane
+            for k, line in enumerate(_transposed(lines, self.lane)):
+                ir.store(self.right, place + k * self.lanes, line)
+
+        self.each(ceil_div(self.tiles.chunk, self.lanes), "squares", square)
+
     def block(
         self, chunk: ir.Value, start: Affine, panel: ir.Value, across: Affine, block: ir.Value, down: Affine
     ) -> None:
@@ -170,20 +262,28 @@ class Panels(Tile):
         top, head = block * (height * row_stride), panel * self.panel_stride + self.lane
         kept = [corner + row * self.sum_stride for row in range(height)]
 
+        def added(totals: State, left: ir.Value, rights: State) -> State:
+            lefts = (ir.load(self.left, left + row * row_stride) for row in range(height))
+            return [accumulated([total], own, rights)[0] for total, own in zip(totals, lefts, strict=True)]
+
         def step(trip: ir.Value, totals: State) -> State:
             left, right = top + trip * (VECTOR * deep_stride), head + trip * (VECTOR * self.lanes)
             deep = start + self.indexer.variable(trip, 0, trips - 1) * VECTOR
             for k in range(VECTOR):
-                if self.tiles.tile[LEFT] > height:
-                    rights: State = ir.load(self.right, right + k * self.lanes)
-                else:  # no other block will read it
-                    rights = self.read_right(across, deep + k)
-                totals = [
-                    accumulated(
-                        [total], ir.load(self.left, left + (row * row_stride + k * deep_stride)), rights
-                    )[0]
-                    for row, total in enumerate(totals)
-                ]
+                rights = (
+                    self.read_right(across, deep + k)
+                    if self.is_alone
+                    else ir.load(self.right, right + k * self.lanes)
+                )
+                totals = added(totals, left + k * deep_stride, rights)
+            return totals
+
+        def copying_step(k: ir.Value, totals: State) -> State:
+            """Not unrolled: no load may pass its store, and the compiler would run out of registers."""
+            deep = start + self.indexer.variable(k, 0, self.tiles.chunk - 1)
+            totals = added(totals, top + k * deep_stride, rights := self.read_right(across, deep))
+            ir.store(self.right, head + k * self.lanes, *rights)
+            self.prefetch(RIGHT, self.corner[RIGHT] + (across + 1) * self.lanes, deep)
             return totals
 
         def keep() -> None:
@@ -191,9 +291,18 @@ class Panels(Tile):
                 ir.store(self.sums, place, total)
 
         def deliver_column(column: Affine) -> State:
-            for row, total in enumerate(totals):
-                self.deliver(self.corner[LEFT] + down * height + row, {column: total})
-            return ()
+            top = self.corner[LEFT] + down * height
+
+            def deliver_rows() -> State:
+                for row, total in enumerate(totals):
+                    self.deliver(top + row, {column: total})
+                return ()
+
+            inside = [
+                Interval(top + (height - 1), 0, self.extents[LEFT] - 1),
+                Interval(column, 0, self.extents[RIGHT] - 1),
+            ]
+            return self.if_all(inside, deliver_rows) if self.has_brief_epilogue else deliver_rows()
 
         def deliver() -> None:
             axes, strides = self.matrices.outer[RIGHT], c_strides(self.product.shape)
@@ -202,5 +311,10 @@ class Panels(Tile):
         totals: State = ir.branch(
             chunk > 0, lambda: [ir.load(self.sums, place)[0] for place in kept], lambda: [self.zero] * height
         )
-        totals = repeat(self.draft.limit(trips, "trips"), totals, step)
+        count = self.draft.limit(trips, "trips")
+        if self.packs_in_passing and not self.is_alone:
+            copied = ir.select(block > 0, ir.const(0, INT64), count * VECTOR)
+            totals = repeat(copied, totals, copying_step)
+            count = ir.select(block > 0, count, 0)
+        totals = repeat(count, totals, step)
         ir.branch(chunk + 1 < self.draft.limit(self.chunks, "chunks"), keep, deliver)

@@ -84,11 +84,13 @@ class Tile(ABC):
         )
         return self.elements.at(self.body.graph[self.place].operands[operand], flat)
 
+    def within(self, side: int, across: Sequence[Affine], deep: Sequence[Affine]) -> list[Interval]:
+        return [Interval(across[-1], 0, self.extents[side] - 1), Interval(deep[-1], 0, self.depth - 1)]
+
     def read(self, side: int, across: Sequence[Affine], deep: Sequence[Affine]) -> State:
         """For each depth, the elements in those rows or columns. If the last is beyond the matrix, zeros."""
-        inside = [Interval(across[-1], 0, self.extents[side] - 1), Interval(deep[-1], 0, self.depth - 1)]
         return self.elements.guarded(
-            inside,
+            self.within(side, across, deep),
             lambda: [self.element(side, x, k) for k in deep for x in across],
             lambda: [self.zero] * (len(across) * len(deep)),
         )
