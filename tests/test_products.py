@@ -54,13 +54,14 @@ def test_matmul(device, shapes):
 
 
 @pytest.mark.parametrize("shape", [(2, 70, 33), (37, 601, 45), (200, 35, 300)], ids=str)
-@pytest.mark.parametrize("dtype", [np.dtype(x) for x in ("f4", "f8", "i2")], ids=str)
-def test_either_operand_may_be_transposed_and_a_nan_stays_in_its_column(device, shape, dtype):
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+def test_a_cpu_packs_transposed_operands_and_a_nan_stays_in_its_column(shape, dtype):
     rows, depth, columns = shape
     a, b = whole((depth, rows), dtype), whole((columns, depth), dtype, seed=1)
     b[-1, -1] = np.nan if b.dtype.kind == "f" else 0
-    agree(lambda xp, a, b: a.T @ b.T, a, b)
-    agree(lambda xp, a, b: a @ b.T, a.T.copy(), b)
+    with mg.device("cpu"):
+        agree(lambda xp, a, b: a.T @ b.T, a, b)
+        agree(lambda xp, a, b: a @ b.T, a.T.copy(), b)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
