@@ -27,6 +27,7 @@ _LONGEST_WORKGROUP = 0.05  # seconds in its prologues, where there is a watchdog
 _MOST_EPILOGUE = 6400  # additions in all its copies, which take a few seconds to compile
 
 # A CPU's block is this many rows of two registers, which leaves four of sixteen for the operands.
+# With 512 bits there are twice as many registers, and it has twice the rows.
 _CPU_ROWS = 6
 CPU_TILE = 96, 256, 256  # rows, columns and depth at most: both operands' parts then fit the second cache
 _CPU_SHARE = 1 << 15  # products that are worth a further core
@@ -89,7 +90,7 @@ def _cpu_tiles(matrices: Matrices, target: Target) -> Tiles:
     """A block's columns are the lanes of a workgroup. With few rows, more registers hide the latency."""
     _, rows, columns, depth = matrices.extents
     register = 4 * target.subgroup // matrices.product.dtype.itemsize
-    height = ceil_div(rows, ceil_div(rows, _CPU_ROWS))
+    height = ceil_div(rows, ceil_div(rows, _CPU_ROWS * max(target.subgroup // 8, 1)))
     registers = 8 if height == 1 else 4 if height == 2 else 2
     width = min(register * registers, max(power_above(columns), register))
     tile = [
