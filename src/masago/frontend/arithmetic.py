@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from masago import ir
-from masago.frontend import flow, integers, ufuncs
+from masago.frontend import flow, integers, turns, ufuncs
 from masago.frontend.context import current, refuse, site_here
 from masago.frontend.failures import check, error, exactly
 from masago.frontend.scalars import (
@@ -49,6 +49,8 @@ _LOGIC = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 def apply(function: Operator, *numbers: Any) -> Any:
     """One of Python's operators."""
+    if (remainder := turns.known_remainder(function, numbers)) is not None:
+        return remainder
     return _noted(operate(function, partial(_emit_operator, UFUNCS[function]), *numbers), function, numbers)
 
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from masago import ir
 from masago.errors import CompileError
-from masago.frontend.context import MAX_ARRAY_UNROLLING, LimitError, current, refuse
+from masago.frontend.context import MAX_ARRAY_UNROLLING, MOST_FORKS, LimitError, current, refuse
 from masago.frontend.failures import PathEnded
 from masago.frontend.joins import Layout, usable
 from masago.frontend.scalars import kind_of, lower, pin
@@ -266,9 +266,19 @@ def _is(condition: ir.Value, truth: bool) -> bool:
     return isinstance(condition, ir.Const) and condition.value == truth
 
 
+def _is_one_fork_too_many(truth: HostNumber) -> bool:
+    """A loop's steps fuse down either side of a few branches. Further ones are decided under a guard."""
+    context = current()
+    if not (context.arrays and context.loops):
+        return False
+    if len(context.forks) < MOST_FORKS:
+        context.forks.add(truth.name)
+    return truth.name not in context.forks
+
+
 def _condition(truth: Any) -> ir.Value:
     if isinstance(truth, HostNumber):
-        if current().specialise or current().settles:
+        if current().specialise or current().settles or _is_one_fork_too_many(truth):
             truth = pin(truth, "A condition")
         current().could_specialise = True
     return lower(truth, BOOL)

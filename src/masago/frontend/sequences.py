@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from masago.frontend import flow, spans, tables
+from masago.frontend import flow, spans, tables, turns
 from masago.frontend.arithmetic import apply, extreme, to_index
 from masago.frontend.context import MAX_ARRAY_UNROLLING, arrays, current, refuse
 from masago.frontend.failures import error, fail
@@ -202,6 +202,7 @@ def item(sequence: Any, place: Any) -> Any:
     if not options:
         fail(error(IndexError, _OUT_OF_RANGE, place, 0))
     _prefer_unrolling()
+    _prefer_rounds(options)
     chosen = options[0]
     for k, option in enumerate(options[1:], 1):
         chosen = select(apply(operator.eq, place, k), option, chosen)
@@ -215,6 +216,11 @@ def select(truth: Any, a: Any, b: Any) -> Any:
 def _prefer_unrolling() -> None:
     if current().in_short_loop:
         raise _UnrollingWanted
+
+
+def _prefer_rounds(options: Sequence[Any]) -> None:
+    if len(options) <= turns.LONGEST_ROUND and any(isinstance(x, Whole) for x in options):
+        turns.ask_for_rounds()
 
 
 def _is_long_literal(contents: tuple[Any, ...]) -> bool:
@@ -250,6 +256,7 @@ def assign_item(target: Any, key: Any, value: Any) -> None:
         contents[pin(place, "An index")] = value
     else:
         _prefer_unrolling()
+        _prefer_rounds(contents)
         contents = [select(apply(operator.eq, place, k), value, old) for k, old in enumerate(contents)]
     rewrite(target, tuple(contents))
 

@@ -14,6 +14,7 @@ from masago.frontend.arithmetic import apply, extreme
 from masago.frontend.context import MAX_ARRAY_UNROLLING, current
 from masago.frontend.flow import Outcome
 from masago.frontend.scalars import bits_of, lower, pin
+from masago.frontend.turns import TakesTurns
 from masago.frontend.values import Composite, HostNumber, Owner, Scalar, is_plain_number
 
 Visit: TypeAlias = Callable[[Any], Outcome]
@@ -61,6 +62,13 @@ def loop(span: Span, visit: Visit, unrolled: Callable[[Span, Visit], Outcome]) -
                 raise
             context.store, context.place = saved
             return None
+        except TakesTurns as turns:
+            if turns.args[0] is not part:
+                raise
+            context.store, context.place = saved
+            return _in_rounds(part, turns.args[1], visit, unrolled)
+        finally:
+            context.moduli.pop(part, None)
 
     if not context.arrays or any(isinstance(bound, Scalar) for bound in vars(span).values()):
         return _count(span, visit)
@@ -77,9 +85,30 @@ def loop(span: Span, visit: Visit, unrolled: Callable[[Span, Visit], Outcome]) -
     context.uneven.add(span)
     try:
         return _count(span, visit, watched=True)
-    except CompileError:
+    except (CompileError, TakesTurns) as error:
+        if isinstance(error, TakesTurns) and error.args[0] is not span:
+            raise
         context.store, context.place = saved
+    finally:
+        context.moduli.pop(span, None)
     return _count(span, visit)  # it may never get to the slice that differs, which is checked if it does
+
+
+def _in_rounds(span: Span, size: int, visit: Visit, unrolled: Callable[[Span, Visit], Outcome]) -> Outcome:
+    step, remainder = pin(span.step, "A step"), pin(apply(operator.mod, span.start, size), "An index")
+    rounds, left = (apply(function, length(span), size) for function in (operator.floordiv, operator.mod))
+    end = item(span, apply(operator.mul, rounds, size))
+
+    def one_round(first: Any) -> Outcome:
+        if isinstance(first, Scalar):
+            current().rounds[first.value] = size, remainder
+        return flow.sequence(partial(visit, apply(operator.add, first, k * step)) for k in range(size))
+
+    def one_more(k: int) -> Outcome:
+        return flow.branch(apply(operator.gt, left, k), partial(visit, apply(operator.add, end, k * step)))
+
+    whole = partial(loop, Span(span.start, end, size * step), one_round, unrolled)
+    return flow.sequence([whole, *(partial(one_more, k) for k in range(size - 1))])
 
 
 def _count(span: Span, visit: Visit, watched: bool = False) -> Outcome:

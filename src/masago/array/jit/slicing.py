@@ -15,7 +15,7 @@ from masago.array.jit import polynomials, ragged, shifts, staging
 from masago.array.jit.inputs import Fields, inputs, needs_fixed_shape
 from masago.array.jit.ragged import Ragged, Run, as_int
 from masago.errors import CompileError
-from masago.frontend import arithmetic, sequences, tables
+from masago.frontend import arithmetic, sequences, tables, turns
 from masago.frontend.context import current, refuse
 from masago.frontend.failures import check, error, fail
 from masago.frontend.scalars import compute, kind_of, lower, on_host, pin, present
@@ -292,6 +292,8 @@ def _index(index: Any, axis: int, extent: int, is_row: bool) -> tuple[int, Any]:
         return pin(index, "An index"), None
     if isinstance(index, Scalar) and is_row:
         shifts.unroll_if_boundary(index, extent)
+    if isinstance(index, Scalar) and is_row and extent <= turns.LONGEST_ROUND:
+        turns.ask_for_rounds()
     message = _OUT_OF_BOUNDS % axis
     if extent == 0:
         fail(error(IndexError, message, index, extent))

@@ -13,12 +13,12 @@ from functools import reduce
 from typing import NamedTuple
 
 from masago import ir
+from masago.frontend.context import MOST_FORKS
 from masago.graph.routines import Compute, is_array
 from masago.ir.dtypes import BOOL, INT64
 from masago.runtime.routines.code import assuming, is_false, is_scalar, rewritten, uses, within
 
 _MOST_BRANCHES = 8
-_MOST_FORKS = 2  # each doubles the kernels to compile
 _RARE = 4  # the least modulus for which a given remainder is rare
 
 
@@ -93,14 +93,14 @@ def _straightened(
             x
             for x in body.instrs
             if isinstance(x, ir.If | ir.Apply) and not is_scalar(x) and x.args[0] not in tainted
-            if not _alternates(x.args[0], definitions) and (x.args[0] in varying or forks < _MOST_FORKS)
+            if not _alternates(x.args[0], definitions) and (x.args[0] in varying or forks < MOST_FORKS)
         )
         if (branch := next(branches, None)) is None:
             break
         sides = {truth: _taking(body, branch.args[0], truth) for truth in (True, False)}
         ends = {truth: is_false(side.yields[0]) for truth, side in sides.items()}
         truth = ends[False] if ends[True] != ends[False] else _usually(branch.args[0], definitions)
-        if truth is None and forks < _MOST_FORKS:
+        if truth is None and forks < MOST_FORKS:
             if forks == len(turns):
                 raise _Fork
             truth, forks = turns[forks], forks + 1
