@@ -58,6 +58,9 @@ def greedy(rows, threshold):
         ((20, 45), 47, 15),
         ((130, 9, 3), 7, 30),
         ((1, 1), 3, 1),
+        ((33, 20, 3), 3, 4),
+        ((6, 3), 6, 1),
+        ((24, 26, 3), 2, 2),
     ],
 )
 def test_resize_is_pillows(device, shape, height, width):
@@ -66,6 +69,12 @@ def test_resize_is_pillows(device, shape, height, width):
     resized = resize(image, height, width).numpy()
     assert (resized.shape, resized.dtype) == (expected.shape, np.uint8)
     assert abs(resized - expected.astype(int)).max() <= 1
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (10, 2), (4, 6), (22, 22), (24, 24)])
+def test_white_stays_white_at_whole_ratios(shape):
+    with mg.device("cpu"):
+        assert resize(np.full((*shape, 3), 255, np.uint8), 2, 2).tolist() == [[[255] * 3] * 2] * 2
 
 
 def test_resize_keeps_floats_under_jit_and_debug(device):

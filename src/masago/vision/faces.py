@@ -12,7 +12,7 @@ import numpy as np
 import masago as mg
 from masago.downloads import fetch
 from masago.vision.frames import colours, uploaded
-from masago.vision.resizing import planes, resize
+from masago.vision.resizing import planar_rows, resize
 from masago.vision.suppression import Found, among_few, survivors
 
 MODEL_URL = (
@@ -99,8 +99,8 @@ class FaceDetector:
         if windows is not None and frame.shape[1] > _WIDEST:
             rows, columns = self.size
             image = resize(image, min(len(frame), _MOST_TILES * rows), _MOST_TILES * columns)
-        pixels = planes(image, *self.size, windows)
-        chances, boxes = self.network((pixels - 127) * (1 / 128))
+        pixels = planar_rows(image, *self.size, windows)
+        chances, boxes = self.network(((pixels - 127) * (1 / 128)).swapaxes(1, 2))
         scores = chances[:, :, 1]
         if windows is not None:
             origin, extent = (windows[:, None, None, first : first + 2] for first in (0, 2))

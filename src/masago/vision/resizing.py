@@ -14,6 +14,9 @@ import numpy as np
 
 import masago as mg
 
+_MOST_EXACT = (
+    11  # the greatest ratio at which a sum of bytes, with weights of 2 * ratio**2 in all, fits 16 bits
+)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
@@ -43,13 +46,15 @@ def _resize(image: Any, height: int, width: int) -> Any:
     return resized.astype(image.dtype).reshape(height, width, *image.shape[2:])
 
 
-def planes(image: Any, height: int, width: int, windows: Any = None) -> Any:
-    """Parts of an image at one size, as float32 of (windows, channels, height, width).
+def planar_rows(image: Any, height: int, width: int, windows: Any = None) -> Any:
+    """Parts of an image at one size, as float32 of (windows, height, channels, width).
 
     `windows` has a float32 row of x, y, w and h for each part, in fractions. The default is the whole.
+    With the rows outermost, each of a CPU's cores keeps the same part of the picture from kernel to kernel.
     """
-    count = 1 if windows is None else len(windows)
-    return mg.fromfunction(sampler(image, height, width, windows), (count, image.shape[2], height, width))
+    sample, count = sampler(image, height, width, windows), 1 if windows is None else len(windows)
+    shape = count, height, image.shape[2], width
+    return mg.fromfunction(lambda k, row, channel, column: sample(k, channel, row, column), shape)
 
 
 def sampler(image: Any, height: int, width: int, windows: Any = None) -> Callable[..., Any]:
@@ -57,12 +62,55 @@ def sampler(image: Any, height: int, width: int, windows: Any = None) -> Callabl
     rows, columns, channels = image.shape
     # `jit` passes numbers to kernels as arguments, but compiles a shape in.
     count, height, width = mg.empty((1 if windows is None else len(windows), height, width), bool).shape
+    is_whole = windows is None and rows % height == 0 and columns % width == 0
+    if is_whole and image.dtype == mg.uint8 and max(rows // height, columns // width) <= _MOST_EXACT:
+        return _exact_sampler(image, height, width)
     down, across = _blender(rows, height, windows, 1), _blender(columns, width, windows, 0)
     short = mg.fromfunction(
-        lambda k, channel, row, column: down(lambda at: image[at, column, channel], k, row),
-        (count, channels, height, columns),
+        lambda k, row, channel, column: down(lambda at: image[at, column, channel], k, row),
+        (count, height, channels, columns),
     )
-    return lambda k, channel, row, column: across(lambda at: short[k, channel, row, at], k, column)
+    return lambda k, channel, row, column: across(lambda at: short[k, row, channel, at], k, column)
+
+
+def _exact_sampler(image: Any, height: int, width: int) -> Callable[..., Any]:
+    """For bytes at whole ratios, whose weights are whole too.
+
+    Columns are summed at every place, which is quicker than gathering the terms of those that are wanted.
+    """
+    rows, columns, channels = image.shape
+    down, across = rows // height, columns // width
+    short = _sums(image.reshape(rows, -1).astype(mg.uint16), down, 0, 1, down)
+    sums = _sums(
+        short if 2 * down * across <= _MOST_EXACT else short.astype(mg.int32), across, 1, channels, 1
+    )
+
+    def sample(_: int, channel: int, row: int, column: int) -> Any:
+        total = np.float32(sums[row, across * column * channels + channel])
+        return total / (_weight(row, height, down) * _weight(column, width, across))
+
+    return sample
+
+
+def _sums(lines: Any, ratio: int, axis: int, spacing: int, step: int) -> Any:
+    """Along an axis, with twice the triangle's weights."""
+    length, before = lines.shape[axis], ratio // 2
+    widths = (before * spacing, 2 * ratio * spacing)
+    padded = mg.pad(lines, (widths, (0, 0)) if axis == 0 else ((0, 0), widths))
+    terms = [
+        (2 * ratio - abs(2 * (tap - before) - ratio + 1))
+        * padded[(slice(None),) * axis + (slice(tap * spacing, tap * spacing + length, step),)]
+        for tap in range(2 * ratio)
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def _weight(index: int, count: int, ratio: int) -> Any:
+    """The total of those weights. The first and the last triangle reach beyond the picture."""
+    lost = np.float32(ratio // 2 * (ratio - ratio // 2))
+    return (
+        np.float32(2 * ratio**2) - (lost if index == 0 else _ZERO) - (lost if index == count - 1 else _ZERO)
+    )
 
 
 def _blender(before: int, after: int, windows: Any, axis: int) -> Callable[..., Any]:

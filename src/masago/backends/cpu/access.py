@@ -8,7 +8,7 @@ from masago.backends.cpu.lanes import Lanes, VectorWriter
 from masago.device import ALIGNMENT, PAGE_BYTES
 
 # Up to this stride, loading the gaps too and dropping them is quicker than a gather.
-_WIDEST_STRIDE = 4
+_WIDEST_STRIDE = 6
 
 
 def shared_layout(kernel: ir.Kernel) -> tuple[dict[ir.Memory, int], int]:
