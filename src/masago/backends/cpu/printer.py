@@ -129,7 +129,10 @@ class _Printer:
                 if spread.stride is not None:
                     first = operate(out, instr, [self.scalar(arg) for arg in instr.args])
                 if spread.needs_vector:
-                    vector = operate(out, instr, [self.vector(arg) for arg in instr.args])
+                    args = [self.vector(arg) for arg in instr.args]
+                    if instr.op in ("shl", "shr"):  # one count for all lanes is quicker, if LLVM sees it here
+                        args[1] = out.vector(self.lanes(instr.args[1]))
+                    vector = operate(out, instr, args)
                 return Lanes(first, spread.stride, vector)
             case ir.Load():
                 array, index = self.place(instr)
