@@ -85,3 +85,28 @@ def test_steps_with_many_options_fuse():
         with mg.profile() as profile:
             mg.jit(with_options)(u, 240, 1, 1, 1, 1)
     assert profile.launches < 240
+
+
+def test_an_element_function_gets_the_array_whose_turn_it_is_from_outside(device):
+    def run(u, stop, chooses_inside):
+        buffers = [u, u + 1]
+        for t in range(stop):
+            old = buffers[t % 2]
+            buffers[1 - t % 2] = mg.fromfunction(
+                lambda i: (buffers[t % 2] if chooses_inside else old)[11 - i] + 1,
+                u.shape,
+            )
+        return buffers[0]
+
+    u = GRID[:, 0]
+    assert mg.jit(run)(u, 70, False).tolist() == (u + 70).tolist()
+    with pytest.raises(mg.CompileError, match="Choose the array outside it"):
+        mg.jit(run)(u, 70, True)
+
+
+@pytest.mark.parametrize("convert", [np.array, mg.array])
+def test_an_element_function_cannot_choose_between_arrays(convert):
+    a, b = convert(GRID[0]), convert(GRID[1])
+    for function in (lambda i: (a if i % 2 else b)[i], lambda i: [a, b][i % 2][i]):
+        with pytest.raises(mg.CompileError, match="choose between elements"):
+            mg.fromfunction(function, a.shape)

@@ -35,6 +35,7 @@ from masago.frontend.values import (
     Slot,
     Store,
     describe,
+    is_array,
     is_number,
     is_plain_number,
     is_unsized,
@@ -105,6 +106,11 @@ _Layout: TypeAlias = _Fixed | _Number | _Parts | _Array
 
 def usable(value: Any, name: str) -> Any:
     if isinstance(value, Conflict):
+        if value.are_arrays and not current().arrays:
+            raise refuse(
+                f"At run time, {name} is one of several arrays, and an element function cannot choose one.",
+                "Choose the array outside it, or choose between elements, as in `a[i] if test else b[i]`.",
+            )
         raise refuse(
             f"Depending on the data, {name} is {value.first} or {value.second}, and no one type holds both.",
             worded(
@@ -256,7 +262,8 @@ class Layout:
 
 def _conflict(found: Sequence[tuple[Any, Store]]) -> _Layout:
     names = list(dict.fromkeys(describe(value) for value, _ in found))
-    return _Fixed(Conflict(names[0], names[1] if len(names) > 1 else "another"))
+    are_arrays = all(is_array(value) for value, _ in found)
+    return _Fixed(Conflict(names[0], names[1] if len(names) > 1 else "another", are_arrays))
 
 
 def _as_number(reference: Reference) -> Scalar:

@@ -253,6 +253,7 @@ class Conflict:
 
     first: str
     second: str
+    are_arrays: bool = False
 
 
 def is_number(value: object) -> bool:
@@ -275,6 +276,10 @@ def make_tuple(kind: type, items: Any) -> tuple[Any, ...]:
     return tuple.__new__(kind, items)
 
 
+def is_array(value: object) -> bool:
+    return isinstance(value, Table | Whole | Source)
+
+
 def describe(value: Any) -> str:
     """What a user would call the value, for a message."""
     if is_number(value):
@@ -294,7 +299,7 @@ def describe(value: Any) -> str:
         return f"a sequence of {len(value)}"
     if isinstance(value, Reference):
         return f"an array of {value.type.dtype} and shape {value.type.shape}"
-    if isinstance(value, Table | Whole):
+    if is_array(value):
         return "an array"
     if isinstance(value, OrNone):
         return f"{describe(value.value)} or None"
