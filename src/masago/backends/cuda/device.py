@@ -41,8 +41,15 @@ class CudaDevice(Device):
         self._context = Context(gpu)
         with self._context:
             self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
-            self._ring_address = int(checked(cu.cuMemHostAlloc(_RING_BYTES, 0)))
-        self._ring = memoryview((ctypes.c_char * _RING_BYTES).from_address(self._ring_address))
+            # Writes that go past the cache are quicker to make and to send, but slow to read back.
+            self._outgoing, self._incoming = (
+                int(checked(cu.cuMemHostAlloc(_RING_BYTES, flags)))
+                for flags in (cu.CU_MEMHOSTALLOC_WRITECOMBINED, 0)
+            )
+        self._rings = {
+            ring: memoryview((ctypes.c_char * _RING_BYTES).from_address(ring))
+            for ring in (self._outgoing, self._incoming)
+        }
         self._ring_used = 0
         self._cache = cache
 
@@ -65,7 +72,7 @@ class CudaDevice(Device):
             return
         with self._context:
             if data.nbytes <= _SMALL_BYTES:
-                staged, address = self._stage(data)
+                staged, address = self._stage(data, self._outgoing)
                 staged[...] = data
                 checked(cu.cuMemcpyHtoDAsync(allocation, address, data.nbytes, self._stream))
             else:
@@ -74,7 +81,9 @@ class CudaDevice(Device):
 
     def download(self, allocation: int, offset: int, out: NDArray[Any]) -> None:
         with self._context:
-            staged, address = self._stage(out) if out.nbytes <= _SMALL_BYTES else (out, out.ctypes.data)
+            staged, address = (
+                self._stage(out, self._incoming) if out.nbytes <= _SMALL_BYTES else (out, out.ctypes.data)
+            )
             if out.nbytes:
                 checked(cu.cuMemcpyDtoHAsync(address, allocation + offset, out.nbytes, self._stream))
             self._wait()
@@ -115,10 +124,10 @@ class CudaDevice(Device):
         checked(cu.cuStreamSynchronize(self._stream))
         self._ring_used = 0
 
-    def _stage(self, like: NDArray[Any]) -> tuple[NDArray[Any], int]:
+    def _stage(self, like: NDArray[Any], ring: int) -> tuple[NDArray[Any], int]:
         """A pinned array that no queued transfer uses, and its address."""
         if self._ring_used + like.nbytes > _RING_BYTES:
             self._wait()
         start = self._ring_used
         self._ring_used += like.nbytes + -like.nbytes % ALIGNMENT
-        return np.ndarray(like.shape, like.dtype, self._ring, start), self._ring_address + start
+        return np.ndarray(like.shape, like.dtype, self._rings[ring], start), ring + start

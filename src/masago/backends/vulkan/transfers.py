@@ -11,6 +11,7 @@ from masago.backends.vulkan.recordings import Recorder, Recording, write_copy
 
 SMALL_BYTES = 64 << 10  # an upload up to this size has staging of its own, and so need not wait
 CHUNK_BYTES = 4 << 20
+_DOOR_BYTES = 1 << 20
 _CHUNKS = 4  # the host fills or empties one while the device copies the others
 
 
@@ -25,6 +26,10 @@ class Transfers:
         # These are taken now, so that arrays can still be read when memory has run out.
         count = 0 if self._reads_directly else _CHUNKS
         self._chunks = [allocator.allocate(CHUNK_BYTES, "staging") for _ in range(count)]
+        # A frame's worth is written straight into the device's memory, where the host can reach some of that.
+        self._doors = (
+            [] if adapter.unified else [allocator.allocate(_DOOR_BYTES, "arguments") for _ in range(2)]
+        )
 
     def upload(self, allocation: Allocation, data: NDArray[np.uint8]) -> None:
         connection, nbytes = self._connection, len(data)
@@ -37,7 +42,9 @@ class Transfers:
         else:
             for start in range(0, nbytes, CHUNK_BYTES):
                 part = data[start : start + CHUNK_BYTES]
-                chunk = min(self._chunks, key=lambda chunk: chunk.ticket)
+                chunk = min(
+                    self._doors if nbytes <= _DOOR_BYTES else self._chunks, key=lambda chunk: chunk.ticket
+                )
                 connection.wait(chunk.ticket)
                 chunk.mapped[: len(part)] = part
                 self._copy(chunk, 0, allocation, start, len(part), keep=nbytes <= CHUNK_BYTES)
