@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks import cases, contestants, report, startup
 from benchmarks.contest import case_rows
-from benchmarks.grids import REFERENCES
 from benchmarks.results import MASAGO, MASAGO_ON_CPU, MASAGO_ON_CUDA
+from benchmarks.workloads import REFERENCES
 from masago.backends import cuda
 from masago.errors import DeviceError
 from masago.runtime.devices import named

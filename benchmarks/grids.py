@@ -1,18 +1,14 @@
 """The stencil workloads: their inputs, and their check against NumPy."""
 
-import os
-import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import steps
-from benchmarks.workloads import Workload, random
+from benchmarks.workloads import Workload, random, shared
 
-REFERENCES = "BENCHMARK_REFERENCES"  # names a folder in which the processes of a run share NumPy's results
 SLICES = "slices"
 _NUMPY = steps.numpy_dialect(np)
 _PATCH = 24
@@ -65,10 +61,7 @@ class Grid(Workload):
 
     def reference(self, size):
         """Some parts of the grid, each with NumPy's fields there."""
-        path = Path(os.environ[REFERENCES], f"{self.name} {self.method} {self.label(size)}")
-        if not path.exists():
-            path.write_bytes(pickle.dumps(self._patches(size)))
-        return pickle.loads(path.read_bytes())
+        return shared(f"{self.name} {self.method} {self.label(size)}", lambda: self._patches(size))
 
     def advance(self, arrays, count):
         fields, constants = arrays[: self.fields], arrays[self.fields :]

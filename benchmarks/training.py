@@ -1,10 +1,8 @@
 """An epoch of SGD on a 784-128-10 network: its inputs, and its check against a backward pass in NumPy."""
 
-from functools import cache
-
 import numpy as np
 
-from benchmarks.workloads import Workload, random
+from benchmarks.workloads import Workload, random, shared
 
 RATE = 0.01
 _SHAPES = (784, 128), (128,), (128, 10), (10,)
@@ -37,7 +35,6 @@ def _inputs(batch):
     return random((_steps(batch), batch, 784), 0), labels, *parameters
 
 
-@cache
 def _trained(batch):
     images, labels, *parameters = _inputs(batch)
     return descend(images, labels, *(x.astype(np.float64) for x in parameters))
@@ -54,9 +51,12 @@ class MlpEpoch(Workload):
     def inputs(self, batch):
         return _inputs(batch)
 
+    def reference(self, batch):
+        return shared(f"{self.name} {batch}", lambda: _trained(batch))
+
     def check(self, result, batch, contracts):
         """Errors count against how far training moved each parameter. A peer may multiply in TF32."""
-        for found, expected, start in zip(result, _trained(batch), _inputs(batch)[2:], strict=True):
+        for found, expected, start in zip(result, self.reference(batch), _inputs(batch)[2:], strict=True):
             assert (found.shape, found.dtype) == (start.shape, start.dtype)
             error = np.linalg.norm(found - expected) / np.linalg.norm(expected - start)
             if not error <= (_TF32_ERROR if contracts else _FLOAT32_ERROR):

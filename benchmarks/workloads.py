@@ -1,11 +1,16 @@
 """The workloads of a single kernel: their inputs, and their check against NumPy."""
 
 import math
+import os
+import pickle
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks import formulas
+
+REFERENCES = "BENCHMARK_REFERENCES"  # names a folder in which the processes of a run share NumPy's results
 
 # Inputs repeat, because drawing 2^27 random numbers would take longer than the timing. The period is a
 # prime, so an element fetched from the wrong tile or row still shows.
@@ -15,6 +20,14 @@ _PERIOD = 1_000_003
 @lru_cache(maxsize=4)
 def random(shape, seed):
     return np.resize(np.random.default_rng(seed).random(_PERIOD, dtype=np.float32), shape)
+
+
+def shared(name, compute):
+    """A slow result of NumPy's, which the first process computes for all."""
+    path = Path(os.environ[REFERENCES], name)
+    if not path.exists():
+        path.write_bytes(pickle.dumps(compute()))
+    return pickle.loads(path.read_bytes())
 
 
 def assert_close(result, expected, contracts):
