@@ -42,5 +42,4 @@ class Target(NamedTuple):
     additions_per_second: float = 1e12
     cache_bytes: int = 1 << 20
     registers: int = 64  # 32-bit words that a thread can have while its core is still kept busy
-    register_use: float = 1.25  # how many its compiler takes for each that is needed
     launch_seconds: float = 2e-6  # from the end of one kernel of a recorded program to the start of the next

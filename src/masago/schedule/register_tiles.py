@@ -187,8 +187,8 @@ def _sweeps(pipeline: Pipeline, blocking: Blocking, copies: float) -> Iterator[B
 
 def _seconds(pipeline: Pipeline, blocking: Blocking, demand: _Demand, target: Target) -> float:
     threads, trips = blocking.threads, blocking.trips(pipeline)
-    taken = target.register_use * demand.registers
-    resident = min(max(int(target.registers * _ROOMY_THREADS / (taken * threads)), 1), 32)
+    # A compiler is free to take more registers than are needed, and does.
+    resident = min(max(int(target.registers * _ROOMY_THREADS / (1.25 * demand.registers * threads)), 1), 32)
     share = ceil_div(blocking.tiles(pipeline), target.cores)
     waves = max(share / resident, 1) + _IDLE_END * (share > resident)
     load = waves * max(min(share, resident) * threads, _BUSY_THREADS)

@@ -217,7 +217,6 @@ class _Report:
             additions_per_second=kind.core_additions_per_second * cores,
             cache_bytes=cores << 17,
             registers=kind.registers,
-            register_use=1.4,
             launch_seconds=kind.launch_seconds,
         )
         floats = computed & {FLOAT16, FLOAT32, FLOAT64}
