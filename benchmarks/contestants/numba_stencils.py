@@ -90,11 +90,14 @@ def life_sweep(new, u):
 
 
 @parallel
-def sixth_order_sweep(new, u):
-    for i in prange(len(u) - 6):
-        far, middle, near = u[i] + u[i + 6], u[i + 1] + u[i + 5], u[i + 2] + u[i + 4]
-        total = f32(2) * far - f32(27) * middle + f32(270) * near - f32(490) * u[i + 3]
-        new[i + 3] = u[i + 3] + f32(0.001) * total
+def sixth_order_sweep(whole_new, whole):
+    """In pieces, since the loop vectorises only if its index starts from 0."""
+    for piece in prange(len(whole) // 4096 + 1):
+        new, u = whole_new[piece * 4096 :], whole[piece * 4096 : piece * 4096 + 4096 + 6]
+        for i in range(len(u) - 6):
+            far, middle, near = u[i] + u[i + 6], u[i + 1] + u[i + 5], u[i + 2] + u[i + 4]
+            total = f32(2) * far - f32(27) * middle + f32(270) * near - f32(490) * u[i + 3]
+            new[i + 3] = u[i + 3] + f32(0.001) * total
 
 
 @numba.njit
