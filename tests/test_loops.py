@@ -186,19 +186,27 @@ def test_a_loop_that_breaks_its_beat_is_still_cut(runs, changes):
     assert max(len(structure.graph) for structure in runs) < 3 * 2 * 24
 
 
-def test_a_total_of_the_steps_at_which_a_loop_is_cut_does_not_keep_them(shallow):
+def arrays_at_the_peak_of_a_total(steps, is_added):
     def loop(xp, u):
         total = u * 0
-        for step in range(1, 24 * 20):
+        for step in steps:
             u = xp.roll(u, 1) ^ u[::-1]
-            if step > 100 and step % 24 == 0:
+            if is_added(step):
                 total = total + u
         return total
 
     x = sample(20_000, "i4")
     with mg.profile() as profile:
         same(loop(mg, mg.asarray(x, device="cpu")), loop(np, x))
-    assert profile.peak_bytes < 7 * x.nbytes
+    return profile.peak_bytes / x.nbytes
+
+
+def test_a_total_of_the_steps_at_which_a_loop_is_cut_does_not_keep_them(shallow):
+    assert arrays_at_the_peak_of_a_total(range(1, 24 * 20), lambda step: step > 100 and step % 24 == 0) < 7
+
+
+def test_a_rare_large_result_does_not_pile_up_old_steps(shallow):
+    assert arrays_at_the_peak_of_a_total(range(2000), lambda step: step % 50 == 7) < 10
 
 
 def test_short_expressions_are_not_watched_after_memory_has_grown(monkeypatch):
@@ -509,18 +517,3 @@ def test_ctrl_c_at_any_call_of_the_bookkeeping_is_raised_and_spoils_nothing(shal
             sys.settrace(tracer)
         same(*with_stencil(mg, 80 - done, u), *with_stencil(np, 80, x))
     assert 0 < next(calls) <= last  # the loop ended because no call was left to interrupt
-
-
-def test_a_rare_large_result_does_not_pile_up_old_steps(shallow):
-    def loop(xp, u):
-        total = u * 0
-        for step in range(2000):
-            u = xp.roll(u, 1) ^ u[::-1]
-            if step % 50 == 7:
-                total = total + u
-        return total
-
-    x = sample(20_000, "i4")
-    with mg.profile() as profile:
-        same(loop(mg, mg.asarray(x, device="cpu")), loop(np, x))
-    assert profile.peak_bytes < 10 * x.nbytes

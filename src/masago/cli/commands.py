@@ -33,6 +33,9 @@ app = typer.Typer(
 _DeviceOption = Annotated[
     str | None, typer.Option(help="Such as cpu, cuda:1 or vulkan.", show_default="the best one")
 ]
+_ModelOption = Annotated[
+    Path | None, typer.Option(help="An UltraFace ONNX file.", show_default="download slim-320")
+]
 
 
 @app.command()
@@ -75,9 +78,7 @@ def bench(
         list[str] | None,
         typer.Option(help="Such as cpu, cuda:1 or vulkan:pi. Repeat it for several.", show_default="all"),
     ] = None,
-    model: Annotated[
-        Path | None, typer.Option(help="An UltraFace ONNX file.", show_default="download slim-320")
-    ] = None,
+    model: _ModelOption = None,
 ) -> None:
     """Measure each device's bandwidth and latency, and time a few workloads, training and face detection."""
     if model and not model.is_file():
@@ -160,9 +161,7 @@ def faces(
         str, typer.Argument(help="A camera such as 0, /dev/video0 or picamera; a video or picture; or -.")
     ],
     device: _DeviceOption = None,
-    model: Annotated[
-        Path | None, typer.Option(help="An UltraFace ONNX file.", show_default="download slim-320")
-    ] = None,
+    model: _ModelOption = None,
     output: Annotated[Path | None, typer.Option(help="A video or picture file for the frames.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each frame.")] = False,
     threshold: Annotated[float, typer.Option(min=0, max=1, help="The least score of a face.")] = 0.7,

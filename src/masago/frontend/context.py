@@ -21,9 +21,7 @@ if TYPE_CHECKING:
 MAX_NESTING = 64  # calls, branches and loops inside one another
 MAX_UNROLLING = 4096  # iterations of one unrolled loop
 MAX_STEPS = 50_000  # calls and loop bodies evaluated in all
-MOST_FORKS = (
-    2  # branches of a loop under `jit` for which both sides fuse. Each doubles the kernels to compile.
-)
+MOST_FORKS = 2  # branches of a loop under `jit` that fuse on both sides; each doubles the kernels to compile
 MAX_ARRAY_UNROLLING = 64  # iterations of a loop under `jit` that cannot stay a loop
 
 
@@ -91,13 +89,9 @@ class Context:
     loops: int = 0  # of the IR, around the current code
     # The counter of each loop over a range that the host knows, and that range.
     counters: dict[ir.Value, Any] = field(default_factory=dict)
-    moduli: dict[Any, int] = field(
-        default_factory=dict
-    )  # the small ones by which open loops' counters are taken
+    moduli: dict[Any, int] = field(default_factory=dict)  # the small divisors of open loops' counters
     rounds: dict[ir.Value, tuple[int, int]] = field(default_factory=dict)  # a counter's modulus and remainder
-    forks: set[str] = field(
-        default_factory=set
-    )  # the tests of the host's numbers that loops keep as branches
+    forks: set[str] = field(default_factory=set)  # tests of the host's numbers that loops keep as branches
     uneven: set[Any] = field(default_factory=set)  # those ranges over which slices change their lengths
     # Under `jit`, one of these is set: the first in the function itself, the second in its element functions.
     arrays: Arrays | None = None

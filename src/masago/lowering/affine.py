@@ -304,6 +304,13 @@ class Indexer:
             tests += [self.emit(index) <= self.number(high)] if high < most else []
         return tests
 
+    def guard_of(self, assumed: Sequence[Interval]) -> ir.Value:
+        """All those tests as one."""
+        guard: ir.Value = ir.const(True, BOOL)
+        for test in self.tests_of(assumed):
+            guard &= test
+        return guard
+
     def _assume_if_likely(self, interval: Interval) -> bool:
         if not (self._is_likely(interval) and self._is_positional(interval.value)):
             return False

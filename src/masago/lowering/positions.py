@@ -92,9 +92,7 @@ class Positions:
             ir.add(ir.Prefetch((address + start,), (), memory))
 
     def load(self, field: Field, coordinates: Sequence[ir.Value], count: int = 1) -> Sequence[ir.Value]:
-        memory = self.elements.memory(field.place)
-        results = tuple(ir.Value(memory.dtype) for _ in range(count))
-        return ir.add(ir.Load((self.address(field, coordinates),), results, memory))
+        return ir.load(self.elements.memory(field.place), self.address(field, coordinates), count)
 
     def tests(self, step: Step, at: Sequence[Place]) -> Tests:
         terms = (step.formulas.terms[number] for number in self._needed[step])

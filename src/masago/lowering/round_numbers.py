@@ -26,9 +26,7 @@ class RoundNumbers:
             if self.repeat.successors.get(source.entry, source.entry) == source.entry:
                 return self.draft.argument(source, dtype)
             table = self._tables.get(source) or self._add_table(source, dtype)
-            return ir.current().remember(
-                table, lambda: ir.add(ir.Load((number,), (ir.Value(dtype),), table))[0]
-            )
+            return ir.current().remember(table, lambda: ir.load(table, number)[0])
 
         self.draft.node_number = look_up
         try:

@@ -41,9 +41,8 @@ class _Pass(NamedTuple):
     visit: Visit
     # One that only copies to or from an array takes a row at a time, which the processor then fetches ahead.
     rows: int = 1
-    is_even: ir.Value = ir.const(
-        False, BOOL
-    )  # whether the code of the interior is right at the ends of rows too
+    # Whether the code of the interior is right at the ends of rows too.
+    is_even: ir.Value = ir.const(False, BOOL)
     stores: bool = False
 
 
@@ -301,12 +300,10 @@ class _Tile:
 
     def _fetch(self, row: Sequence[ir.Value], x: ir.Value, down: int, read: Read) -> ir.Value:
         memory, slot = self.kept[read.field], self._slot(_lower(read, down), row, x)
-        return ir.current().remember(
-            (read.field, slot), lambda: ir.add(ir.Load((slot,), (ir.Value(memory.dtype),), memory))[0]
-        )
+        return ir.current().remember((read.field, slot), lambda: ir.load(memory, slot)[0])
 
     def _keep(self, field: Field, row: Sequence[ir.Value], x: ir.Value, down: int, value: ir.Value) -> None:
-        ir.add(ir.Store((self._slot(_lower(self._own(field), down), row, x), value), (), self.kept[field]))
+        ir.store(self.kept[field], self._slot(_lower(self._own(field), down), row, x), value)
 
     def _store(self, positions: Positions, field: Field, at: Sequence[ir.Value], value: ir.Value) -> None:
         ir.branch(positions.exists(field, at), lambda: positions.store(field, at, [value]))

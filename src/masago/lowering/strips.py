@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from masago import ir
-from masago.ir.dtypes import BOOL, INT64
+from masago.ir.dtypes import INT64
 from masago.lowering.affine import Affine, Interval, Range
 from masago.lowering.draft import Draft
 from masago.lowering.walk import Point, State, Visit, Walk, repeat
@@ -93,7 +93,7 @@ class Strips(Walk):
                 return repeat(stop, after, partial(at_an_end, right), clear)
 
             usual = ir.nested(whole_band)
-            guard = self._holds(assumed) & (number < limit(height // tiling.rows, "rows"))
+            guard = self.indexer.guard_of(assumed) & (number < limit(height // tiling.rows, "rows"))
             top = number * tiling.rows
             bottom = ir.emit("min", top + tiling.rows, limit(height, "height"))
             return ir.current().join(guard, usual, ir.nested(lambda: repeat(bottom, state, alone, top)))
@@ -105,12 +105,6 @@ class Strips(Walk):
         each = ir.assume(self.draft.limit(length, "strip"), 0, extent + length)
         start = ir.assume(self.row_chunk * each, 0, extent - 1)
         return start, ir.emit("min", start + each, self.draft.limit(extent, "strips"))
-
-    def _holds(self, assumed: Sequence[Interval]) -> ir.Value:
-        holds: ir.Value = ir.const(True, BOOL)
-        for test in self.indexer.tests_of(assumed):
-            holds &= test
-        return holds
 
     def _band(self, y: Affine, rows: int) -> Band:
         z = self.coordinate(self.z, self.tiling.extents[0])
@@ -167,5 +161,5 @@ class Strips(Walk):
             usual = ir.nested(run)
         rare = ir.nested(run) if assumed and not scattered else ir.Block()
         if not scattered:
-            ir.current().join(self._holds(assumed), usual, rare)
+            ir.current().join(self.indexer.guard_of(assumed), usual, rare)
         return not scattered

@@ -14,9 +14,8 @@ import numpy as np
 
 import masago as mg
 
-_MOST_EXACT = (
-    11  # the greatest ratio at which a sum of bytes, with weights of 2 * ratio**2 in all, fits 16 bits
-)
+# The greatest ratio at which a sum of bytes, with weights of 2 * ratio**2 in all, fits 16 bits.
+_MOST_EXACT = 11
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 

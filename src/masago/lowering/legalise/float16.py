@@ -16,7 +16,7 @@ from masago.device import Target
 from masago.ir import Value
 from masago.ir.dtypes import FLOAT16, FLOAT32, INT32, UINT16, UINT32
 from masago.ir.ops import HALF_ARITHMETIC, HALF_MATHS
-from masago.lowering.legalise.retyping import Views, constants, load, store
+from masago.lowering.legalise.retyping import Views, constants
 
 _FRACTION_32 = 23
 _DROPPED_BITS = _FRACTION_32 - 10
@@ -60,9 +60,9 @@ class _Carrier(ir.Rewriter):
                 case ir.Apply(op=op) if op in HALF_MATHS:
                     return [self.convert(ir.emit(op, self.convert(args[0])))]
                 case ir.Load():
-                    return load(self.views.of(instr.memory, UINT16), args[0], len(instr.results))
+                    return ir.load(self.views.of(instr.memory, UINT16), args[0], len(instr.results))
                 case ir.Store():
-                    store(self.views.of(instr.memory, UINT16), *args)
+                    ir.store(self.views.of(instr.memory, UINT16), *args)
                     return ()
                 case ir.Shuffle():
                     return ir.add(ir.Shuffle((args[0],), (Value(UINT16),), instr.distance))

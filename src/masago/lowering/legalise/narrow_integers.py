@@ -13,7 +13,7 @@ from masago.device import Target
 from masago.ir import Value
 from masago.ir.dtypes import INT32, LIMITS, UINT8, DType, carrier, holds
 from masago.ir.ops import HALF_ARITHMETIC
-from masago.lowering.legalise.retyping import constants, load, store
+from masago.lowering.legalise.retyping import constants
 
 # The low bits of these depend only on the low bits of their operands.
 _MODULAR = frozenset(("add", "sub", "mul", "neg", "not", *(f"{op}_halves" for op in HALF_ARITHMETIC)))
@@ -72,10 +72,10 @@ class _Widener(ir.Rewriter):
                     self.exact.update(instr.results)
                     return [
                         _lone_cast(x, carrier(x.dtype))
-                        for x in load(instr.memory, args[0], len(instr.results))
+                        for x in ir.load(instr.memory, args[0], len(instr.results))
                     ]
                 case ir.Store():
-                    store(instr.memory, args[0], *(_lone_cast(x, instr.memory.dtype) for x in args[1:]))
+                    ir.store(instr.memory, args[0], *(_lone_cast(x, instr.memory.dtype) for x in args[1:]))
                     return ()
                 case ir.Shuffle():
                     return ir.add(ir.Shuffle((args[0],), (Value(args[0].dtype),), instr.distance))

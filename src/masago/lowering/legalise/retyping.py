@@ -42,14 +42,6 @@ def from_words(words: Sequence[Value], dtype: DType) -> list[Value]:
     return [from_bits(word >> shift, dtype) for word in words for shift in range(0, 32, 8 * dtype.itemsize)]
 
 
-def load(memory: ir.Memory, index: Value, count: int = 1) -> tuple[Value, ...]:
-    return ir.add(ir.Load((index,), tuple(Value(memory.dtype) for _ in range(count)), memory))
-
-
-def store(memory: ir.Memory, index: Value, *values: Value) -> None:
-    ir.add(ir.Store((index, *values), (), memory))
-
-
 class Views:
     """Gives each memory one stand-in for each dtype."""
 

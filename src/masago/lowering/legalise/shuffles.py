@@ -15,7 +15,7 @@ from masago import ir
 from masago.device import Target
 from masago.ir import Value
 from masago.ir.dtypes import INT32, UINT32, UINT64, DType
-from masago.lowering.legalise.retyping import WORD_BYTES, from_bits, load, store, to_bits
+from masago.lowering.legalise.retyping import WORD_BYTES, from_bits, to_bits
 
 # More words in a round would save few barriers, and leave room for fewer workgroups on a core.
 _MOST_WORDS = 3
@@ -110,7 +110,7 @@ class _Exchanger(ir.Rewriter):
         if not self.half_is_free:
             ir.add(ir.Barrier((), ()))
         for row, (_, word) in zip(rows, sent, strict=True):
-            store(self.memory, thread + row, word)
+            ir.store(self.memory, thread + row, word)
         ir.add(ir.Barrier((), ()))
         self.rounds += 1
         self.half_is_free = True
@@ -118,6 +118,8 @@ class _Exchanger(ir.Rewriter):
 
     def receive(self, instr: ir.Instr, thread: Value, row: int) -> Value:
         if isinstance(instr, ir.Shuffle):
-            return load(self.memory, (thread + instr.distance & self.workgroup - 1) + row)[0]
+            return ir.load(self.memory, (thread + instr.distance & self.workgroup - 1) + row)[0]
         first = thread & -self.subgroup
-        return reduce(operator.and_, (load(self.memory, first + (row + k))[0] for k in range(self.subgroup)))
+        return reduce(
+            operator.and_, (ir.load(self.memory, first + (row + k))[0] for k in range(self.subgroup))
+        )

@@ -12,7 +12,7 @@ from masago import ir
 from masago.device import Target
 from masago.ir import Value
 from masago.ir.dtypes import INT32, UINT8, UINT32, DType, sized
-from masago.lowering.legalise.retyping import WORD_BYTES, Views, from_bits, load, store, to_bits, to_words
+from masago.lowering.legalise.retyping import WORD_BYTES, Views, from_bits, to_bits, to_words
 
 _LONGEST_VECTOR = 4
 
@@ -58,12 +58,12 @@ class _Packer(ir.Rewriter):
 
     def load_vectors(self, memory: ir.Memory, index: Value, count: int) -> list[Value]:
         length = self.vector_length(memory, count)
-        return [x for start in range(0, count, length) for x in load(memory, index + start, length)]
+        return [x for start in range(0, count, length) for x in ir.load(memory, index + start, length)]
 
     def store_vectors(self, memory: ir.Memory, index: Value, values: Sequence[Value]) -> None:
         length = self.vector_length(memory, len(values))
         for start in range(0, len(values), length):
-            store(memory, index + start, *values[start : start + length])
+            ir.store(memory, index + start, *values[start : start + length])
 
     def units(self, memory: ir.Memory, count: int) -> tuple[DType, int]:
         """The unsigned dtype in which `count` narrow elements move, and how many of them one of it holds."""
@@ -78,7 +78,7 @@ class _Packer(ir.Rewriter):
         if unit is UINT32 or self.target.narrow_storage:
             units = self.load_vectors(self.views.of(memory, unit), index, count // together)
         else:
-            (word,) = load(self.views.of(memory, UINT32), _coarser(index, WORD_BYTES // unit.itemsize))
+            (word,) = ir.load(self.views.of(memory, UINT32), _coarser(index, WORD_BYTES // unit.itemsize))
             units = [word >> _place_in_word(index, unit)]
         bits = 8 * memory.dtype.itemsize
         return [

@@ -11,7 +11,7 @@ from masago.ir import Value
 from masago.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT32, DType
 from masago.lowering.legalise import pairs
 from masago.lowering.legalise.pairs import Pair
-from masago.lowering.legalise.retyping import Views, constants, load, store
+from masago.lowering.legalise.retyping import Views, constants
 
 _ARITHMETIC: dict[str, Callable[..., Pair]] = {
     "add": pairs.add,
@@ -98,8 +98,8 @@ class _Splitter(ir.Rewriter):
             return super().rewrite(instr, [index, *values])
         words = self.views.of(instr.memory, UINT32)
         if isinstance(instr, ir.Load):
-            return load(words, index * 2, 2 * len(instr.results))
-        store(words, index * 2, *values)
+            return ir.load(words, index * 2, 2 * len(instr.results))
+        ir.store(words, index * 2, *values)
         return ()
 
 

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from operator import and_
+from functools import partial
 
 from masago import ir
 from masago.device import Target
@@ -74,9 +73,8 @@ class Panels(Tile):
             self.tiles.chunk, _WIDEST_SQUARE
         )
         self.transposes &= not self.matrices.costs[RIGHT]
-        self.is_alone = (
-            self.tiles.tile[LEFT] == self.height and not self.transposes
-        )  # a block, with its panel
+        # Whether a block has its panel to itself.
+        self.is_alone = self.tiles.tile[LEFT] == self.height and not self.transposes
         # The first block can copy a plain panel for the others, in the shadow of its own multiplications.
         axes = self.matrices.outer[RIGHT]
         self.packs_in_passing = not self.matrices.costs[RIGHT] and not self.matrices.runs_deep(RIGHT)
@@ -183,7 +181,7 @@ class Panels(Tile):
             )  # for the guard to see
             with self.indexer.interior(None) as assumed:
                 inside = ir.nested(partial(line, number, index))
-            guard = reduce(and_, self.indexer.tests_of(assumed), ir.const(True, BOOL))
+            guard = self.indexer.guard_of(assumed)
             ir.current().join(guard, inside, ir.nested(partial(line, number, index)))
 
         self.each(slow, "lines", line_of_a_picture if is_deep and self.matrices.costs[LEFT] else line)
